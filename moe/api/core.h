@@ -69,4 +69,23 @@ MOE_INLINE bool moe_is_aligned(const void *pointer, size_t bytes) { return (uint
 MOE_INLINE int64_t moe_stride(int64_t stride, int64_t width) { return stride ? stride : width; }
 MOE_INLINE bool moe_stride_fits(int64_t stride, int64_t width) { return stride == 0 || stride >= width; }
 
+/* No address space is near this size, and byte offsets below it cannot overflow. */
+#define MOE_MOST_ELEMENTS ((int64_t)1 << 56)
+
+/* As moe_stride_fits, and all `rows` rows together stay below MOE_MOST_ELEMENTS. */
+MOE_INLINE bool moe_rows_fit(int64_t rows, int64_t stride, int64_t width) {
+    return moe_stride_fits(stride, width) && moe_stride(stride, width) <= MOE_MOST_ELEMENTS / moe_max(rows, 1);
+}
+
+/* The elements from the first of such rows to the end of the last. */
+MOE_INLINE int64_t moe_extent(int64_t rows, int64_t stride, int64_t width) {
+    return rows > 0 ? (rows - 1) * moe_stride(stride, width) + width : 0;
+}
+
+/* Whether two buffers share a byte. A null one shares none. */
+MOE_INLINE bool moe_overlap(const void *a, int64_t a_bytes, const void *b, int64_t b_bytes) {
+    return a && b && a_bytes > 0 && b_bytes > 0 &&
+           ((uintptr_t)b - (uintptr_t)a < (uint64_t)a_bytes || (uintptr_t)a - (uintptr_t)b < (uint64_t)b_bytes);
+}
+
 #endif

@@ -25,22 +25,22 @@ MOE_DEVICE void store_short_box(const projection &p, const slab_place &place, co
 template <typename T>
 MOE_DEVICE void store_by_box(const projection &p, const tensor_maps &maps, const slab_place &place,
                              const quarter &results, out_box &box) {
-    wait_for_box_reads<1>();
+    tma_store_wait<1>();
     __syncwarp();
 #pragma unroll
     for (int chunk = 0; chunk < row_chunks; chunk += 2) {
         const float *top = results + 2 * chunk, *bottom = top + box_sums / 2;
         const int offset = swizzled_offset(lane_index() % slab_rows, chunk + lane_index() / slab_rows);
-        store_matrices(shared_address(&box) + offset, {element<T>::narrow(top), element<T>::narrow(bottom),
-                                                       element<T>::narrow(top + 2), element<T>::narrow(bottom + 2)});
+        stmatrix(shared_address(&box) + offset, {element<T>::narrow(top), element<T>::narrow(bottom),
+                                                 element<T>::narrow(top + 2), element<T>::narrow(bottom + 2)});
     }
-    fence_for_async_reads();
+    fence_proxy_async();
     __syncwarp();
     if (place.rows < slab_rows)
         store_short_box<T>(p, place, box);
-    else if (is_elected())
-        store_box(maps.out, {2 * place.first_column, place.first_row}, &box);
-    commit_box_stores(); // even of none, since the wait counts one group for each box
+    else if (elect_one())
+        tma_store(maps.out, {2 * place.first_column, place.first_row}, &box);
+    tma_store_commit(); // even of none, since the wait counts one group for each box
 }
 
 // `place` is that of the scale block's second box.

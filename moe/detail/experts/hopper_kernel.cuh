@@ -28,7 +28,7 @@ MOE_DEVICE void consume_tiles(const projection &p, const tensor_maps &maps, cons
         finish_tile<T, Weight>(p, maps, c, tile, sums);
     }
     let_other_group_begin(c); // it has yet to learn that the work is over
-    wait_for_box_reads<0>();
+    tma_store_wait<0>();
 }
 
 // Left to itself, ptxas reads a slow special register to find shared memory again in every step.
@@ -39,19 +39,19 @@ MOE_DEVICE block_memory &in_register(void *memory) {
 template <typename T, typename Weight>
 MOE_DEVICE void play_role(const projection &p, const tensor_maps &maps, block_memory &memory) {
     const int warp = warp_uniform(warp_index());
-    if (warp == scheduler_warp && is_elected()) {
-        prefetch_map(maps.weights);
-        if (!p.row_to_token) prefetch_map(maps.in);
-        prefetch_map(maps.out);
+    if (warp == scheduler_warp && elect_one()) {
+        prefetch_tensor_map(maps.weights);
+        if (!p.row_to_token) prefetch_tensor_map(maps.in);
+        prefetch_tensor_map(maps.out);
     }
     init_rings(memory);
     wait_for_predecessor();
 
     if (warp < consumer_warps) {
-        raise_registers<consumer_registers>();
+        setmaxnreg_inc<consumer_registers>();
         return consume_tiles<T, Weight>(p, maps, start_consumer(memory, warp));
     }
-    lower_registers<producer_registers>();
+    setmaxnreg_dec<producer_registers>();
     if (warp == scheduler_warp)
         schedule_tiles<Weight>(p, maps, memory);
     else if (warp == relay_warp)

@@ -7,7 +7,7 @@
 // lanes hold a row's whole scale block. A step is the work on one stage.
 #pragma once
 
-#include "../ptx/tensor_copy.cuh"
+#include "../ptx/tma.cuh"
 #include "../ptx/wgmma.cuh"
 #include "schedule.cuh"
 #include "slab_store.cuh"
@@ -49,12 +49,12 @@ MOE_DEVICE unsigned slot(ring_place place) { return place.visits % ring_slots; }
 using ring_barriers = mbarrier[ring_slots];
 
 MOE_DEVICE void wait_for_this_lap(ring_barriers &barriers, ring_place place) {
-    wait_for_phase(barriers[slot(place)], place.visits / ring_slots % 2);
+    mbarrier_wait(barriers[slot(place)], place.visits / ring_slots % 2);
 }
 
 // Passes at once on the first lap.
 MOE_DEVICE void wait_for_last_lap(ring_barriers &barriers, ring_place place) {
-    wait_for_phase(barriers[slot(place)], ~place.visits / ring_slots % 2);
+    mbarrier_wait(barriers[slot(place)], ~place.visits / ring_slots % 2);
 }
 
 struct alignas(swizzle_rows *operand_row_bytes) block_memory {
@@ -76,13 +76,13 @@ static_assert(sizeof(block_memory) <= 227 * 1024, "sm_90 allows a block no more"
 MOE_DEVICE void init_rings(block_memory &memory) {
     if (threadIdx.x < ring_slots) {
         const unsigned i = threadIdx.x;
-        init_barrier(memory.posted[i], 1);
-        init_barrier(memory.begun[i], group_warps);
-        init_barrier(memory.taken[i], block_threads / warp_size - 1);
-        init_barrier(memory.landed[i], copier_threads);
-        init_barrier(memory.full[i], 2); // the scheduler and the relay
-        init_barrier(memory.empty[i], consumer_warps);
-        publish_barriers();
+        mbarrier_init(memory.posted[i], 1);
+        mbarrier_init(memory.begun[i], group_warps);
+        mbarrier_init(memory.taken[i], block_threads / warp_size - 1);
+        mbarrier_init(memory.landed[i], copier_threads);
+        mbarrier_init(memory.full[i], 2); // the scheduler and the relay
+        mbarrier_init(memory.empty[i], consumer_warps);
+        fence_mbarrier_init();
     }
     __syncthreads();
 }
@@ -91,7 +91,7 @@ MOE_DEVICE void init_rings(block_memory &memory) {
 MOE_DEVICE expert_tile take_tile(block_memory &memory, ring_barriers &ready, ring_place turn) {
     wait_for_this_lap(ready, turn);
     const expert_tile tile = memory.tiles[slot(turn)];
-    arrive_as_warp(memory.taken[slot(turn)]);
+    mbarrier_arrive_as_warp(memory.taken[slot(turn)]);
     return tile;
 }
 

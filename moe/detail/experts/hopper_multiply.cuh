@@ -34,10 +34,12 @@ MOE_DEVICE stage_operands operands_of(const consumer &c) {
 // The following group starts a tile once the leading one is a step into it. It then stays behind, so each has
 // the tensor cores to itself while the other is in its epilogue. A longer lead would leave too few stages in flight.
 MOE_DEVICE void let_other_group_begin(const consumer &c) {
-    if (is_leading(c)) arrive_as_warp(c.memory.begun[slot(c.turn)]);
+    if (is_leading(c)) mbarrier_arrive_as_warp(c.memory.begun[slot(c.turn)]);
 }
 
-MOE_DEVICE void release_stage(const consumer &c, ring_place place) { arrive_as_warp(c.memory.empty[slot(place)]); }
+MOE_DEVICE void release_stage(const consumer &c, ring_place place) {
+    mbarrier_arrive_as_warp(c.memory.empty[slot(place)]);
+}
 
 // For the following group, when a tile has no rows for it.
 MOE_DEVICE void skip_steps(consumer &c, int steps) {
@@ -52,11 +54,11 @@ template <typename T>
 MOE_DEVICE void queue_step(const consumer &c, half_sums (&sums)[2], bool add) {
     const stage_operands stage = operands_of(c);
     wait_for_this_lap(c.memory.full, c.place);
-    open_batch();
+    wgmma_fence();
 #pragma unroll
     for (int depth = 0; depth < operand_row_bytes; depth += instruction_bytes)
         multiply_16_bit<T>(sums, stage.in + depth, stage.weights + depth, add || depth > 0);
-    close_batch();
+    wgmma_commit();
 }
 
 // From the third step on, each is queued before the one ahead of it has finished.
@@ -64,27 +66,27 @@ template <typename T>
 MOE_DEVICE void multiply_16_bit_steps(consumer &c, int steps, half_sums (&sums)[2]) {
     const unsigned last = c.place.visits + steps - 1;
     queue_step<T>(c, sums, false);
-    wait_for_batches<0>();
+    wgmma_wait<0>();
     let_other_group_begin(c);
 #pragma unroll 1
     while (c.place.visits != last) {
         const ring_place ahead = {c.place.visits++};
         queue_step<T>(c, sums, true);
-        wait_for_batches<1>();
+        wgmma_wait<1>();
         release_stage(c, ahead);
     }
-    wait_for_batches<0>();
+    wgmma_wait<0>();
     release_stage(c, {c.place.visits++});
     pin(sums[0]);
     pin(sums[1]);
 }
 
 MOE_DEVICE void queue_scale_block(half_sums &partial, operand in, operand weights) {
-    open_batch();
+    wgmma_fence();
 #pragma unroll
     for (int depth = 0; depth < operand_row_bytes; depth += instruction_bytes)
         multiply_e4m3(partial, in + depth, weights + depth, depth > 0);
-    close_batch();
+    wgmma_commit();
 }
 
 // After the wait for `partial`. `scales` are those of the thread's two rows.
@@ -112,13 +114,13 @@ MOE_DEVICE void multiply_fp8_step(consumer &c, unsigned end, half_sums (&sums)[2
     const float2 halves = scales.weights;
     const float products[2][2] = {{multiply(top, halves.x), multiply(bottom, halves.x)},
                                   {multiply(top, halves.y), multiply(bottom, halves.y)}};
-    wait_for_batches<0>();
+    wgmma_wait<0>();
     promote<First>(sums[0], partial, products[0]);
 
     queue_scale_block(partial, stage.in, stage.weights + half_columns * operand_row_bytes);
     if (First) let_other_group_begin(c);
     if (c.place.visits != end) wait_for_this_lap(c.memory.full, c.place);
-    wait_for_batches<0>();
+    wgmma_wait<0>();
     release_stage(c, place);
     promote<First>(sums[1], partial, products[1]);
 }

@@ -9,7 +9,7 @@ MOE_DEVICE expert_tile post_tile(const projection &p, block_memory &memory, tile
     const expert_tile tile = find_tile(p, cursor, blockIdx.x + turn.visits * gridDim.x);
     wait_for_last_lap(memory.taken, turn);
     if (lane_index() == 0) memory.tiles[slot(turn)] = tile;
-    arrive_as_warp(memory.posted[slot(turn)]);
+    mbarrier_arrive_as_warp(memory.posted[slot(turn)]);
     return tile;
 }
 
@@ -22,10 +22,10 @@ MOE_DEVICE void load_boxes(const projection &p, const tensor_maps &maps, block_m
         stage &to = memory.stages[slot(place)];
         mbarrier &full = memory.full[slot(place)];
         wait_for_last_lap(memory.empty, place);
-        if (!is_elected()) continue;
-        arrive_expecting(full, with_rows ? sizeof to : sizeof to.weights);
-        load_box(to.weights, maps.weights, weights_corner(p, tile, step), full);
-        if (with_rows) load_box(to.in, maps.in, {step * operand_row_bytes, tile.first_row, 0, 0}, full);
+        if (!elect_one()) continue;
+        mbarrier_arrive_expect_tx(full, with_rows ? sizeof to : sizeof to.weights);
+        tma_load(to.weights, maps.weights, weights_corner(p, tile, step), full);
+        if (with_rows) tma_load(to.in, maps.in, {step * operand_row_bytes, tile.first_row, 0, 0}, full);
     }
 }
 
@@ -71,12 +71,11 @@ MOE_DEVICE void copy_rows(const projection &p, const int (&sources)[tile_rows / 
     // ptxas gives all the copies one pair of address registers, so each waits for the last, and the way from a source
     // to its address must be short: one multiply-add. A stride that varies keeps the products out of registers.
     const uint32_t row_bytes = source_limit ? uint32_t(p.in_row_bytes) : 0;
-    const char *column = opaque(p.in + offset);
+    const char *column = pinned(p.in + offset);
 #pragma unroll
     for (int i = 0; i < tile_rows / rows_at_once; i++)
-        copy_async<chunk_bytes>(destination + i * rows_at_once * operand_row_bytes,
-                                column + uint64_t(unsigned(sources[i])) * row_bytes,
-                                in_range(sources[i], source_limit));
+        cp_async<chunk_bytes>(destination + i * rows_at_once * operand_row_bytes,
+                              column + uint64_t(unsigned(sources[i])) * row_bytes, in_range(sources[i], source_limit));
 }
 
 struct scale_sources {
@@ -96,10 +95,10 @@ MOE_DEVICE void copy_scales(const projection &p, const scale_sources &sources, i
     constexpr int bytes = sizeof(float);
 #pragma unroll
     for (int i = 0; i < tile_rows / copier_threads; i++)
-        copy_async<bytes>(shared_address(&to.in[copier_index() + i * copier_threads]),
-                          in_scale_address(p, sources.rows[i]) + step, is_source(p, sources.rows[i]));
+        cp_async<bytes>(shared_address(&to.in[copier_index() + i * copier_threads]),
+                        in_scale_address(p, sources.rows[i]) + step, is_source(p, sources.rows[i]));
     if (copier_index() < 2)
-        copy_async<bytes>(shared_address(&to.weights) + copier_index() * bytes, sources.weights + step);
+        cp_async<bytes>(shared_address(&to.weights) + copier_index() * bytes, sources.weights + step);
 }
 
 template <typename Weight>
@@ -118,11 +117,11 @@ MOE_DEVICE void copy_stages(const projection &p, block_memory &memory) {
             wait_for_last_lap(memory.empty, place);
             if (!rows_make_a_box(p, tile)) copy_rows<Weight>(p, sources, step, memory.stages[slot(place)]);
             if constexpr (fp8) copy_scales(p, scales, step, memory.scales[slot(place)]);
-            arrive_after_copies(memory.landed[slot(place)]);
+            cp_async_mbarrier_arrive(memory.landed[slot(place)]);
         }
     }
-    commit_copies();
-    wait_for_copies<0>();
+    cp_async_commit();
+    cp_async_wait<0>();
 }
 
 // A fence must come after the rows have landed and before wgmma reads them. In a copier it would stall the next copies,
@@ -134,8 +133,8 @@ MOE_DEVICE void relay_stages(const projection &p, block_memory &memory) {
 #pragma unroll 1
         for (int step = 0; step < stages_per_tile<Weight>(p); step++, place.visits++) {
             wait_for_this_lap(memory.landed, place);
-            fence_for_async_reads();
-            arrive_as_warp(memory.full[slot(place)]);
+            fence_proxy_async();
+            mbarrier_arrive_as_warp(memory.full[slot(place)]);
         }
     }
 }

@@ -33,7 +33,7 @@ MOE_DEVICE void project_tiles(const projection &p, const weight_steps &steps, in
         }
 #pragma unroll 1
         for (unsigned turn = queued - tile_queue::batch; turn < queued; turn++)
-            if (!take_turn<T>(loads, places, notes, turn)) return wait_for_copies<0>();
+            if (!take_turn<T>(loads, places, notes, turn)) return cp_async_wait<0>();
     }
 }
 

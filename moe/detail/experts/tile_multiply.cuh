@@ -38,21 +38,21 @@ MOE_DEVICE lane_places operator+(uint32_t stage_address, lane_places places) {
 }
 
 MOE_DEVICE void load_in(in_fragment &fragment, lane_places at, int slab, int step) {
-    load_matrices(fragment, (at.in ^ step * step_bytes) + slab * warps_down * slab_rows * line_bytes);
+    ldmatrix(fragment, (at.in ^ step * step_bytes) + slab * warps_down * slab_rows * line_bytes);
 }
 
 MOE_DEVICE void load_weights(weight_fragments &fragments, lane_places at, int half, int step) {
 #pragma unroll
     for (int pair = 0; pair < half_pairs; pair++)
-        load_matrices(fragments[pair],
-                      (at.weights ^ step * step_bytes) + (half * half_columns + pair * pair_columns) * line_bytes);
+        ldmatrix(fragments[pair],
+                 (at.weights ^ step * step_bytes) + (half * half_columns + pair * pair_columns) * line_bytes);
 }
 
 template <typename Weight>
 MOE_DEVICE void multiply_fragments(half_sums &sums, const in_fragment &in, const weight_fragments &weights) {
 #pragma unroll
     for (int i = 0; i < 2 * half_pairs; i++)
-        mma_accumulate<Weight>(sums + 4 * i, in, weights[i / 2][i % 2 * 2], weights[i / 2][i % 2 * 2 + 1]);
+        mma_sync<Weight>(sums + 4 * i, in, weights[i / 2][i % 2 * 2], weights[i / 2][i % 2 * 2 + 1]);
 }
 
 struct step_fragments {

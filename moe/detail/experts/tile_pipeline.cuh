@@ -2,7 +2,7 @@
 // across the ends of tiles, so memory stays busy through epilogues, and a tile may be as short as one stage.
 #pragma once
 
-#include "../ptx/async_copy.cuh"
+#include "../ptx/cp_async.cuh"
 #include "tile_layout.cuh"
 
 namespace moe_detail::portable {
@@ -93,22 +93,22 @@ struct pipeline {
             const int columns_left = within_rows ? reader.columns_left - part * steps.half_columns : 0;
 #pragma unroll
             for (int i = 0; i < thread_lines; i++, source += steps.line_bytes)
-                copy_async<chunk_bytes>(destination(offsetof(stage, weights) + part * sizeof(stage::weights[0]), i),
-                                        source, i * lines_apart < columns_left);
+                cp_async<chunk_bytes>(destination(offsetof(stage, weights) + part * sizeof(stage::weights[0]), i),
+                                      source, i * lines_apart < columns_left);
             return;
         }
 #pragma unroll
         for (int i = 0; i < thread_lines; i++)
-            copy_async<chunk_bytes>(destination(offsetof(stage, in), i), in_address(p, reader.sources[i]) + byte,
-                                    within_rows && is_source(p, reader.sources[i]));
+            cp_async<chunk_bytes>(destination(offsetof(stage, in), i), in_address(p, reader.sources[i]) + byte,
+                                  within_rows && is_source(p, reader.sources[i]));
         if (sizeof(Weight) == 1 && threadIdx.x < tile_rows + 2)
-            copy_async<sizeof(float)>(filling + offsetof(stage, scales) + threadIdx.x * sizeof(float),
-                                      reader.scale + reader.stage, reader.scale != nullptr);
+            cp_async<sizeof(float)>(filling + offsetof(stage, scales) + threadIdx.x * sizeof(float),
+                                    reader.scale + reader.stage, reader.scale != nullptr);
     }
 
     // Follows a stage's last part.
     __device__ __forceinline__ void close_stage() {
-        commit_copies();
+        cp_async_commit();
         filling = after(filling);
         if (++reader.stage == stages_per_tile<Weight>(p)) reader = start_reading<Weight>(p, queue, reader.turn + 1);
     }
@@ -129,9 +129,9 @@ struct pipeline {
     // refills that: it copies each part, and closes the stage.
     __device__ __forceinline__ uint32_t acquire() const {
         static_assert(fewest_stages == 2 && most_stages == 4, "the wait takes only a constant");
-        if (stages == 2) wait_for_copies<0>();
-        if (stages == 3) wait_for_copies<1>();
-        wait_for_copies<2>();
+        if (stages == 2) cp_async_wait<0>();
+        if (stages == 3) cp_async_wait<1>();
+        cp_async_wait<2>();
         __syncthreads();
         return after(filling);
     }

@@ -100,8 +100,8 @@ MOE_DEVICE void stage_runs(uint32_t address, int step, const T *row, int count, 
     if (whole) {
 #pragma unroll 1
         for (; first < count; first += spacing, address += step) {
-            copy_async_cached(address, row + first);
-            if constexpr (sizeof(run_of<T>) > quad_bytes) copy_async_cached(address + Step, row + first + quad_words);
+            cp_async_cached(address, row + first);
+            if constexpr (sizeof(run_of<T>) > quad_bytes) cp_async_cached(address + Step, row + first + quad_words);
         }
     }
 #pragma unroll 1
@@ -119,8 +119,8 @@ MOE_DEVICE void stage_row(const job &j, const team &t, const scratch &s, const L
         stage_runs<quad_bytes>(s.bias + lane_index() * bytes, warp_size * bytes, j.p.select_bias, j.p.experts,
                                lane_index() * run_length, warp_size * run_length, end, j.whole_runs);
     }
-    commit_copies();
-    wait_for_copies<0>();
+    cp_async_commit();
+    cp_async_wait<0>();
     __syncwarp();
 }
 

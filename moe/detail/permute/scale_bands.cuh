@@ -2,7 +2,7 @@
 // blocks of their own write them, a band of rows at a time, through shared memory.
 #pragma once
 
-#include "../ptx/async_copy.cuh"
+#include "../ptx/cp_async.cuh"
 #include "../rows/padding.cuh"
 #include "../rows/slot_window.cuh"
 #include "scales.cuh"
@@ -96,10 +96,10 @@ MOE_DEVICE void carry_by_rows(const moe_row_map &map, const band_route &route, i
 #pragma unroll 4
         for (int i = place - lane_index(); i < place - lane_index() + warp_size; i++)
             if (in_range(tokens[i], map.tokens) && source < scale_columns(route.in))
-                copy_async<4>(shared_address(words + i * pitch + lane_index()),
-                              scale_word(route.in, 0, tokens[i], source));
-        commit_copies();
-        wait_for_copies<0>();
+                cp_async<4>(shared_address(words + i * pitch + lane_index()),
+                            scale_word(route.in, 0, tokens[i], source));
+        cp_async_commit();
+        cp_async_wait<0>();
         __syncwarp();
 
         const bool live = in_range(token, map.tokens);
@@ -119,9 +119,9 @@ MOE_DEVICE void stage_column(const moe_scale_map &in, int tokens, int column, ui
     const int place = int(threadIdx.x % band_rows), row = band_row(in, place);
 #pragma unroll 1
     for (int first = int(threadIdx.x) - place; first + row < tokens; first += column_threads)
-        copy_async<4>(shared_address(words + first + row), scale_word(in, 0, first, column) + place);
-    commit_copies();
-    wait_for_copies<0>();
+        cp_async<4>(shared_address(words + first + row), scale_word(in, 0, first, column) + place);
+    cp_async_commit();
+    cp_async_wait<0>();
     __syncthreads();
 }
 

@@ -9,7 +9,7 @@ namespace moe_detail {
 
 // Four matrices of 8 rows of 16 bytes. Lane l gives the address of row l % 8 of matrix l / 8, and gets word l % 4 of
 // row l / 4 of each.
-MOE_DEVICE void load_matrices(uint32_t (&words)[4], uint32_t address) {
+MOE_DEVICE void ldmatrix(uint32_t (&words)[4], uint32_t address) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
                  : "r"(address)
@@ -34,7 +34,7 @@ constexpr bool has_mma = !is_same<Operand, __nv_fp8_e4m3>;
 // bottom rows' first, the top rows' last, the bottom rows' last. The four sums are two neighbours in a top row, then
 // the two 8 rows below.
 template <typename Operand>
-MOE_DEVICE void mma_accumulate(float *sums, const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+MOE_DEVICE void mma_sync(float *sums, const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
     if constexpr (is_same<Operand, __nv_bfloat16>) {
         MOE_MMA("m16n8k16", "bf16");
     } else if constexpr (is_same<Operand, __half>) {

@@ -2,19 +2,10 @@
 // order among themselves and against barriers.
 #pragma once
 
-#include "async_copy.cuh"
+#include "cp_async.cuh"
+#include "pin.cuh"
 
 namespace moe_detail {
-
-// Keeps a value in its register. The compiler would otherwise work it out again from the thread's index at each use.
-template <typename Integer>
-MOE_DEVICE Integer pinned(Integer value) {
-    if constexpr (sizeof value == sizeof(uint64_t))
-        asm volatile("" : "+l"(value));
-    else
-        asm volatile("" : "+r"(value));
-    return value;
-}
 
 MOE_DEVICE uint32_t load_shared(uint32_t address) {
     uint32_t word;

@@ -3,7 +3,8 @@
 
 #include "../element8.cuh"
 #include "../warp.cuh"
-#include "async_copy.cuh"
+#include "cp_async.cuh"
+#include "pin.cuh"
 #include "swizzle.cuh"
 
 namespace moe_detail {
@@ -35,19 +36,13 @@ MOE_DEVICE uint64_t descriptor(operand rows) {
 // A thread's part of 64 x 128 sums. Each warp has 16 of the rows, laid out like 16 results of mma.sync side by side.
 constexpr int wgmma_sums = 64;
 
-// Keeps the compiler from moving any use of the sums across this point.
-MOE_DEVICE void pin(float (&sums)[wgmma_sums]) {
-#pragma unroll
-    for (float &sum : sums) asm volatile("" : "+f"(sum) : : "memory");
-}
-
-// A batch of instructions lies between these two. Its sums and operands are off limits until wait_for_batches.
-MOE_DEVICE void open_batch() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-MOE_DEVICE void close_batch() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+// A batch of instructions lies between these two. Its sums and operands are off limits until wgmma_wait.
+MOE_DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+MOE_DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
 // Waits for all of this warp's batches but the latest Pending.
 template <int Pending>
-MOE_DEVICE void wait_for_batches() {
+MOE_DEVICE void wgmma_wait() {
     asm volatile("wgmma.wait_group.sync.aligned %0;" : : "n"(Pending) : "memory");
 }
 
@@ -95,8 +90,8 @@ MOE_DEVICE void multiply_e4m3(float (&sums)[wgmma_sums], operand a, operand b, b
 #undef MOE_64_SUMS
 #undef MOE_WIDE_WGMMA
 
-// The reverse of load_matrices.
-MOE_DEVICE void store_matrices(uint32_t address, const uint32_t (&words)[4]) {
+// The reverse of ldmatrix.
+MOE_DEVICE void stmatrix(uint32_t address, const uint32_t (&words)[4]) {
     asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
                  :
                  : "r"(address), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
@@ -105,19 +100,13 @@ MOE_DEVICE void store_matrices(uint32_t address, const uint32_t (&words)[4]) {
 
 // A warpgroup hands registers to its block, or waits to get them from it. Each count is a thread's new total.
 template <int Count>
-MOE_DEVICE void lower_registers() {
+MOE_DEVICE void setmaxnreg_dec() {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" : : "n"(Count));
 }
 
 template <int Count>
-MOE_DEVICE void raise_registers() {
+MOE_DEVICE void setmaxnreg_inc() {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" : : "n"(Count));
-}
-
-// The same address, but the compiler cannot take it apart and add its terms one by one to whatever is added to it.
-MOE_DEVICE const char *opaque(const char *address) {
-    asm("" : "+l"(address));
-    return address;
 }
 
 } // namespace moe_detail

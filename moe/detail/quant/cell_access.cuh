@@ -3,7 +3,7 @@
 #pragma once
 
 #include "../access.cuh"
-#include "../ptx/async_copy.cuh"
+#include "../ptx/cp_async.cuh"
 #include "fused_activation.cuh"
 #include "job.cuh"
 #include "quantiser.cuh"
@@ -69,8 +69,8 @@ struct staged_access {
         for (int owner = 0; owner < lanes; owner++)
 #pragma unroll
             for (int i = 0; i < run; i += lanes * piece)
-                copy_async<widest_access>(slots + owner * slot_bytes(job) + i * sizeof(In),
-                                          source + owner * spacing + i, owner * spacing + i < remaining);
+                cp_async<widest_access>(slots + owner * slot_bytes(job) + i * sizeof(In), source + owner * spacing + i,
+                                        owner * spacing + i < remaining);
     }
 
     // Results replace the start of the slot, behind what is still to be read.
@@ -90,8 +90,8 @@ struct staged_access {
         if (!Plain && is_gated(job))
             fetch(job, source + (spread == 2 ? run : job.width), run * spread, remaining - (spread - 1) * run,
                   run_bytes);
-        commit_copies();
-        wait_for_copies<0>();
+        cp_async_commit();
+        cp_async_wait<0>();
         __syncwarp();
 
         In *slot = reinterpret_cast<In *>(slot_of(job, threadIdx.x));

@@ -144,12 +144,12 @@ MOE_DEVICE void multiply_run(uint4 top, uint4 bottom, const uint32_t (&input)[4]
         for (int i = 0; i < 4; i++) {
             const uint2 upper = convert_e4m3_to_halves(tops[i]), lower = convert_e4m3_to_halves(bottoms[i]);
             const uint2 row = convert_e4m3_to_halves(input[i]);
-            mma_accumulate<__half>(sums, {upper.x, lower.x, upper.y, lower.y}, row.x, row.y);
+            mma_sync<__half>(sums, {upper.x, lower.x, upper.y, lower.y}, row.x, row.y);
         }
     } else {
 #pragma unroll
         for (int i = 0; i < 4; i += 2)
-            mma_accumulate<Weight>(sums, {tops[i], bottoms[i], tops[i + 1], bottoms[i + 1]}, input[i], input[i + 1]);
+            mma_sync<Weight>(sums, {tops[i], bottoms[i], tops[i + 1], bottoms[i + 1]}, input[i], input[i + 1]);
     }
 }
 

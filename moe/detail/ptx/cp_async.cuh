@@ -9,7 +9,7 @@ MOE_DEVICE uint32_t shared_address(const void *pointer) { return uint32_t(__cvta
 
 // Copies 4, 8 or 16 bytes. Unless `live`, it writes zeros and `source` may be anything. 16-byte copies bypass L1.
 template <int Bytes>
-MOE_DEVICE void copy_async(uint32_t destination, const void *source, bool live = true) {
+MOE_DEVICE void cp_async(uint32_t destination, const void *source, bool live = true) {
     if constexpr (Bytes == 16)
         asm volatile("{ .reg .pred dead; setp.eq.u32 dead, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, dead; }"
                      :
@@ -23,16 +23,16 @@ MOE_DEVICE void copy_async(uint32_t destination, const void *source, bool live =
 }
 
 // Copies 16 bytes, and leaves them in L1 as well.
-MOE_DEVICE void copy_async_cached(uint32_t destination, const void *source) {
+MOE_DEVICE void cp_async_cached(uint32_t destination, const void *source) {
     asm volatile("cp.async.ca.shared.global [%0], [%1], 16;" : : "r"(destination), "l"(source) : "memory");
 }
 
 // Closes a group of this thread's copies. An empty group counts too.
-MOE_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+MOE_DEVICE void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 // Waits for all of this thread's groups but the latest Pending. Other threads see the data after a barrier.
 template <int Pending>
-MOE_DEVICE void wait_for_copies() {
+MOE_DEVICE void cp_async_wait() {
     asm volatile("cp.async.wait_group %0;" : : "n"(Pending) : "memory");
 }
 

@@ -9,20 +9,20 @@
 namespace moe_detail {
 
 // True in one lane of a whole warp, always the same. Unlike a test of the lane index, it tells ptxas so.
-MOE_DEVICE bool is_elected() {
+MOE_DEVICE bool elect_one() {
     uint32_t elected;
     asm volatile("{ .reg .pred chosen; elect.sync _|chosen, 0xFFFFFFFF; selp.u32 %0, 1, 0, chosen; }" : "=r"(elected));
     return elected;
 }
 
-// TMA and wgmma see ordinary writes to shared memory, copy_async's too, only through this fence.
-MOE_DEVICE void fence_for_async_reads() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+// TMA and wgmma see ordinary writes to shared memory, cp_async's too, only through this fence.
+MOE_DEVICE void fence_proxy_async() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 // Each map is a __grid_constant__ parameter of the kernel.
-MOE_DEVICE void prefetch_map(const CUtensorMap &map) { asm volatile("prefetch.tensormap [%0];" : : "l"(&map)); }
+MOE_DEVICE void prefetch_tensor_map(const CUtensorMap &map) { asm volatile("prefetch.tensormap [%0];" : : "l"(&map)); }
 
 // The whole box counts towards the barrier's bytes, zeros included.
-MOE_DEVICE void load_box(void *destination, const CUtensorMap &map, int4 corner, mbarrier &barrier) {
+MOE_DEVICE void tma_load(void *destination, const CUtensorMap &map, int4 corner, mbarrier &barrier) {
     asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
                  " [%0], [%1, {%2, %3, %4, %5}], [%6];"
                  :
@@ -31,19 +31,19 @@ MOE_DEVICE void load_box(void *destination, const CUtensorMap &map, int4 corner,
                  : "memory");
 }
 
-MOE_DEVICE void store_box(const CUtensorMap &map, int2 corner, const void *source) {
+MOE_DEVICE void tma_store(const CUtensorMap &map, int2 corner, const void *source) {
     asm volatile("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];"
                  :
                  : "l"(&map), "r"(corner.x), "r"(corner.y), "r"(shared_address(source))
                  : "memory");
 }
 
-// Closes a group of this thread's store_box. An empty group counts too.
-MOE_DEVICE void commit_box_stores() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
+// Closes a group of this thread's tma_store. An empty group counts too.
+MOE_DEVICE void tma_store_commit() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
 
 // Waits until all but the latest Pending of this thread's groups have read their sources.
 template <int Pending>
-MOE_DEVICE void wait_for_box_reads() {
+MOE_DEVICE void tma_store_wait() {
     asm volatile("cp.async.bulk.wait_group.read %0;" : : "n"(Pending) : "memory");
 }
 

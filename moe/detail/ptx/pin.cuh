@@ -1,0 +1,32 @@
+// The one way to overrule the compiler about registers.
+#pragma once
+
+#include "../device.cuh"
+
+namespace moe_detail {
+
+// The compiler must have `value` in a register here, and knows nothing of it afterwards. So it neither works the value
+// out again at each use, nor moves a use of it above a wait.
+template <typename Value>
+MOE_DEVICE void pin(Value &value) {
+    if constexpr (is_same<Value, float>)
+        asm volatile("" : "+f"(value));
+    else if constexpr (sizeof(Value) == sizeof(uint64_t))
+        asm volatile("" : "+l"(value));
+    else
+        asm volatile("" : "+r"(value));
+}
+
+template <typename Value, int N>
+MOE_DEVICE void pin(Value (&values)[N]) {
+#pragma unroll
+    for (Value &value : values) pin(value);
+}
+
+template <typename Value>
+MOE_DEVICE Value pinned(Value value) {
+    pin(value);
+    return value;
+}
+
+} // namespace moe_detail
