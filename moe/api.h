@@ -6,6 +6,7 @@
 #include "api/core.h"
 #include "api/dispatch.h"
 #include "api/experts.h"
+#include "api/formats.h"
 #include "api/gather.h"
 #include "api/gating.h"
 #include "api/layer.h"

@@ -2,25 +2,11 @@
 #ifndef MOE_API_EXPERTS_H
 #define MOE_API_EXPERTS_H
 
-#include "activation.h"
+#include "formats.h"
 
 #include <string.h>
 
-enum {
-    MOE_SCALE_BLOCK = 128,          /* block FP8 has a scale per 1 x 128 activations and per 128 x 128 weights */
-    MOE_MOST_EXPERT_WIDTH = 1 << 20 /* of hidden and of intermediate */
-};
-
-/* One projection of every expert. Up's `out` is 2 * intermediate with a gate, in the order of activation.gate. */
-typedef struct moe_expert_weights {
-    const void *data;      /* [experts, out, in] */
-    int64_t row_stride;    /* 0: in */
-    int64_t expert_stride; /* 0: out rows */
-    /* With FP8 weights, and only then: [experts, ceil(out / 128), ceil(in / 128)]. With a gate, in either row order:
-     * [experts, 2, ceil(intermediate / 128), ceil(hidden / 128)], the gate's first. */
-    const float *scales;
-    const void *bias; /* optional T [experts, out] */
-} moe_expert_weights;
+enum { MOE_MOST_EXPERT_WIDTH = 1 << 20 }; /* of hidden and of intermediate */
 
 /* out[row] = activation(factor * (weights . in[token]) + bias). Rows that belong to no expert are untouched. */
 typedef struct moe_up_params {
@@ -48,6 +34,9 @@ typedef struct moe_up_params {
     int64_t pre_activation_stride;
 
     bool batch_invariant; /* a row's bits depend on no other row, nor on `rows`, at some cost in speed */
+    /* Optional: a word that holds 0, and is left so. With it, blocks claim tiles as they fall free, which is up to
+     * twice as fast and changes no bit. Calls that may run at the same time need a word each. */
+    uint32_t *tile_counter;
 } moe_up_params;
 
 /* out[row] = weights . in[row] + bias. Rows that belong to no expert are neither read nor written. */
@@ -66,6 +55,7 @@ typedef struct moe_down_params {
     int64_t out_stride;
 
     bool batch_invariant;
+    uint32_t *tile_counter;
 } moe_down_params;
 
 #define MOE_EXPERTS_REFUSALS(X)                                                                                        \
@@ -76,12 +66,7 @@ typedef struct moe_down_params {
     X(MOE_EXPERTS_BAD_ROWS, 503, "rows is negative")                                                                   \
     X(MOE_EXPERTS_BAD_OFFSETS, 504, "offsets is null or misaligned")                                                   \
     X(MOE_EXPERTS_BAD_COUNTS, 505, "counts is misaligned")                                                             \
-    X(MOE_EXPERTS_BAD_WEIGHTS, 506, "weights.data is null or not aligned to 16 bytes")                                 \
-    X(MOE_EXPERTS_BAD_ROW_STRIDE, 507, "weights.row_stride must hold a row and be a multiple of 16 bytes")             \
-    X(MOE_EXPERTS_BAD_EXPERT_STRIDE, 508, "weights.expert_stride must hold an expert and be a multiple of 16 bytes")   \
-    X(MOE_EXPERTS_BAD_WEIGHT_SCALES, 509,                                                                              \
-      "weights.scales must be aligned with FP8 weights, and null with 16-bit ones")                                    \
-    X(MOE_EXPERTS_BAD_BIAS, 510, "weights.bias is not aligned to 16 bytes")                                            \
+    MOE_FORMAT_REFUSALS(X, MOE_EXPERTS_BAD_WEIGHTS, 506, "weights")                                                    \
     X(MOE_EXPERTS_BAD_IN, 511, "in is null or not aligned to 16 bytes")                                                \
     X(MOE_EXPERTS_BAD_IN_STRIDE, 512, "in_stride must hold a row and be a multiple of 16 bytes")                       \
     X(MOE_EXPERTS_BAD_IN_SCALES, 513, "in_scales must be aligned, and needs FP8 weights")                              \
@@ -117,18 +102,6 @@ static inline bool moe_experts_stride_fits(int64_t stride, int64_t width, bool f
     return moe_stride_fits(stride, width) && stride % (fp8 ? 16 : 8) == 0;
 }
 
-/* Up's rules for its weights, with `out` rows of `in` elements an expert; down's are the same. */
-static inline moe_status moe_expert_weights_check(const moe_expert_weights *w, int64_t out, int64_t in) {
-    const bool fp8 = w->scales != NULL;
-    if (!w->data || !moe_is_aligned(w->data, 16)) return MOE_EXPERTS_BAD_WEIGHTS;
-    if (!moe_experts_stride_fits(w->row_stride, in, fp8) || w->row_stride > INT64_MAX / out)
-        return MOE_EXPERTS_BAD_ROW_STRIDE;
-    if (!moe_experts_stride_fits(w->expert_stride, (out - 1) * moe_stride(w->row_stride, in) + in, fp8))
-        return MOE_EXPERTS_BAD_EXPERT_STRIDE;
-    if (!moe_is_aligned(w->scales, sizeof(float))) return MOE_EXPERTS_BAD_WEIGHT_SCALES;
-    return moe_is_aligned(w->bias, 16) ? (moe_status)MOE_OK : MOE_EXPERTS_BAD_BIAS;
-}
-
 static inline moe_status moe_experts_shape_check(int32_t experts, int32_t hidden, int32_t intermediate, int32_t rows,
                                                  bool fp8) {
     if (experts < 1 || experts > 1 << 20) return MOE_EXPERTS_BAD_EXPERTS;
@@ -153,7 +126,8 @@ static inline moe_status moe_up_buffers_check(const moe_up_params *p) {
     const int64_t projected = moe_activation_inputs(p->activation, p->intermediate);
     if (p->rows == 0) return MOE_OK;
     MOE_TRY(moe_up_maps_check(p));
-    MOE_TRY(moe_expert_weights_check(&p->weights, projected, p->hidden));
+    MOE_TRY(
+        moe_expert_weights_check(&p->weights, p->experts, (int32_t)projected, p->hidden, MOE_EXPERTS_BAD_WEIGHTS_DATA));
 
     if (!p->in || !moe_is_aligned(p->in, 16)) return MOE_EXPERTS_BAD_IN;
     if (!moe_is_aligned(p->in_scales, sizeof(float)) || (p->in_scales && !p->weights.scales))

@@ -34,19 +34,9 @@ typedef struct moe_layer_params {
  * are tokens, experts, top_k, local_experts and shared_experts. */
 typedef moe_layer_params moe_routed_layer_params;
 
-/* In the order of the experts' own refusals of weights. */
-#define MOE_LAYER_WEIGHTS_REFUSALS(X, NAME, first, name)                                                               \
-    X(MOE_LAYER_BAD_##NAME##_DATA, first, name ".data is null or not aligned to 16 bytes")                             \
-    X(MOE_LAYER_BAD_##NAME##_ROW_STRIDE, first + 1, name ".row_stride must hold a row and be a multiple of 16 bytes")  \
-    X(MOE_LAYER_BAD_##NAME##_EXPERT_STRIDE, first + 2,                                                                 \
-      name ".expert_stride must hold an expert and be a multiple of 16 bytes")                                         \
-    X(MOE_LAYER_BAD_##NAME##_SCALES, first + 3,                                                                        \
-      name ".scales must be aligned with FP8 weights, and null with 16-bit ones")                                      \
-    X(MOE_LAYER_BAD_##NAME##_BIAS, first + 4, name ".bias is not aligned to 16 bytes")
-
 #define MOE_LAYER_REFUSALS(X)                                                                                          \
-    MOE_LAYER_WEIGHTS_REFUSALS(X, UP, 800, "up")                                                                       \
-    MOE_LAYER_WEIGHTS_REFUSALS(X, DOWN, 810, "down")                                                                   \
+    MOE_FORMAT_REFUSALS(X, MOE_LAYER_BAD_UP, 800, "up")                                                                \
+    MOE_FORMAT_REFUSALS(X, MOE_LAYER_BAD_DOWN, 810, "down")                                                            \
     X(MOE_LAYER_BAD_WORKSPACE, 820, "workspace is null or not aligned to 16 bytes")                                    \
     X(MOE_LAYER_BAD_WORKSPACE_BYTES, 821, "workspace_bytes is less than moe_layer_workspace_bytes()")                  \
     X(MOE_LAYER_UNUSED_GATING, 822, "gating has logits or an option set, but a routed layer does not gate")
@@ -142,21 +132,16 @@ static inline size_t moe_layer_workspace_bytes(const moe_layer_params *p) {
     return moe_layer_shape_check(p) == MOE_OK ? moe_layer_lay_out(p).end : 0;
 }
 
-static inline moe_status moe_layer_weights_check(const moe_expert_weights *weights, int64_t out, int64_t in,
-                                                 moe_status first_refusal) {
-    const moe_status status = moe_expert_weights_check(weights, out, in);
-    return status == MOE_OK ? status : first_refusal + (status - MOE_EXPERTS_BAD_WEIGHTS);
-}
-
 /* The launcher adds the stages' own checks of gating's arrays, `out` and the addend, before it launches any. */
 static inline moe_status moe_layer_check(const moe_layer_params *p) {
     MOE_TRY(moe_layer_shape_check(p));
     MOE_TRY(moe_activation_check(p->activation));
     if (p->gating.tokens == 0) return MOE_OK;
 
-    const int64_t projected = moe_activation_inputs(p->activation, p->intermediate);
-    MOE_TRY(moe_layer_weights_check(&p->up, projected, p->hidden, MOE_LAYER_BAD_UP_DATA));
-    MOE_TRY(moe_layer_weights_check(&p->down, p->hidden, p->intermediate, MOE_LAYER_BAD_DOWN_DATA));
+    const int32_t experts = moe_gating_id_count(&p->gating);
+    const int32_t projected = (int32_t)moe_activation_inputs(p->activation, p->intermediate);
+    MOE_TRY(moe_expert_weights_check(&p->up, experts, projected, p->hidden, MOE_LAYER_BAD_UP_DATA));
+    MOE_TRY(moe_expert_weights_check(&p->down, experts, p->hidden, p->intermediate, MOE_LAYER_BAD_DOWN_DATA));
     if (!p->in || !moe_is_aligned(p->in, 16)) return MOE_EXPERTS_BAD_IN;
     if (!moe_experts_stride_fits(p->in_stride, p->hidden, false)) return MOE_EXPERTS_BAD_IN_STRIDE;
     if (!p->workspace || !moe_is_aligned(p->workspace, 16)) return MOE_LAYER_BAD_WORKSPACE;

@@ -45,7 +45,7 @@ static void load_weights(number_type type, const moe_up_params *p, int expert, i
     const int half = interleaved ? row % 2 : row / p->intermediate;
     const int column = interleaved ? row / 2 : row % p->intermediate;
     const int64_t scale_row = (expert * halves + half) * blocks_in(p->intermediate) + column / MOE_SCALE_BLOCK;
-    const float *scales = p->weights.scales ? p->weights.scales + scale_row * blocks_in(p->hidden) : NULL;
+    const float *scales = p->weights.scales ? (const float *)p->weights.scales + scale_row * blocks_in(p->hidden) : NULL;
     load_scaled(type, p->weights.data, expert * expert_stride + row * row_stride, scales, p->hidden, values);
 }
 

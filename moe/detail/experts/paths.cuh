@@ -21,11 +21,11 @@ static moe_status check_fp8_support() {
 
 // What only the launcher can check: the weights against its types, and those against the chip. It launches nothing.
 template <typename T, typename Weight>
-static moe_status check_weight_type(const float *weight_scales) {
+static moe_status check_weight_type(const void *weight_scales) {
     static_assert(is_same<T, __nv_bfloat16> || is_same<T, __half>, "T is __nv_bfloat16 or __half");
     static_assert(is_same<Weight, T> || is_same<Weight, __nv_fp8_e4m3>, "Weight is T or __nv_fp8_e4m3");
     constexpr bool fp8 = is_same<Weight, __nv_fp8_e4m3>;
-    if (fp8 != (weight_scales != nullptr)) return MOE_EXPERTS_BAD_WEIGHT_SCALES;
+    if (fp8 != (weight_scales != nullptr)) return MOE_EXPERTS_BAD_WEIGHTS_SCALES;
     if constexpr (fp8) MOE_TRY(check_fp8_support<T>());
     return MOE_OK;
 }

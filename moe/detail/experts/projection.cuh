@@ -44,7 +44,7 @@ struct projection {
 
 // Both of these take params that have passed their check.
 static inline projection up_projection(const moe_up_params &up) {
-    const auto element_bytes = [](const float *scales) { return scales ? 1 : 2; };
+    const auto element_bytes = [](const void *scales) { return scales ? 1 : 2; };
     const int64_t weight_rows = moe_activation_inputs(up.activation, up.intermediate);
     const int64_t row_stride = moe_stride(up.weights.row_stride, up.hidden);
     projection p = {};
@@ -57,7 +57,7 @@ static inline projection up_projection(const moe_up_params &up) {
     p.weights = static_cast<const char *>(up.weights.data);
     p.weight_row_bytes = row_stride * element_bytes(up.weights.scales);
     p.expert_bytes = moe_stride(up.weights.expert_stride, weight_rows * row_stride) * element_bytes(up.weights.scales);
-    p.weight_scales = up.weights.scales;
+    p.weight_scales = static_cast<const float *>(up.weights.scales);
     p.bias = up.weights.bias;
     p.in = static_cast<const char *>(up.in);
     p.in_row_bytes = moe_stride(up.in_stride, up.hidden) * element_bytes(up.in_scales);
