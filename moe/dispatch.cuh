@@ -2,11 +2,11 @@
 // api/dispatch.h has the params; docs/dispatch.md has the rules.
 #pragma once
 
-#include "detail/dispatch/copier.cuh"
-#include "detail/dispatch/many_tokens.cuh"
-#include "detail/dispatch/one_launch.cuh"
-#include "detail/permute/kernel.cuh"
-#include "detail/quant/paths.cuh"
+#include "detail/dispatch/scatter.cuh"
+#include "gating.cuh"
+#include "permute.cuh"
+#include "plan.cuh"
+#include "quant.cuh"
 
 namespace moe_detail {
 
@@ -26,31 +26,19 @@ static moe_status check_dispatch(const moe_dispatch_params *p) {
 
 namespace dispatch {
 
-template <moe_dispatch_mode Mode, typename Logit, typename T, typename Code, typename Weight, typename Id>
+template <moe_dispatch_mode Mode, typename Logit, int MaxExperts, typename T, typename Code, typename Weight,
+          typename Id>
 static moe_status launch_stages(const moe_dispatch_params *p, moe_launch launch) {
-    const moe_plan_params plan = resolve_plan(moe_dispatch_plan(p));
+    const moe_plan_params plan = moe_dispatch_plan(p);
     const moe_permute_params permute = moe_dispatch_permute(p);
     const moe_quant_params quant = moe_dispatch_quant(p, Mode);
-
-    if (plan.tokens > 0 && moe_dispatch_is_one_launch(&p->gating)) {
-        const routing r = routing_for<Logit>(p->gating, plan, MOE_TUNE_DISPATCH_GATING_WARPS);
-        if constexpr (Mode == MOE_DISPATCH_ROUTE)
-            return launch_route<Logit, Weight, Id>(r, no_mover{}, launch);
-        else if constexpr (Mode == MOE_DISPATCH_QUANT)
-            return launch_route<Logit, Weight, Id>(r, encoder<T, Code, 1, false>(quant, token_order(plan.tokens)),
-                                                   launch);
-        else if constexpr (Mode == MOE_DISPATCH_PERMUTE)
-            return launch_route_and_move<Logit, Weight, Id>(r, copier<T, Weight>(permute), launch);
-        else
-            return launch_route_and_move<Logit, Weight, Id>(r, encoder<T, Code, 1, false>(quant, permute.map), launch);
-    }
-
-    MOE_TRY((launch_routing<Logit, Weight, Id>(p->gating, plan, launch)));
+    MOE_TRY((moe_gating<Logit, MaxExperts, Weight, Id>(&p->gating, launch)));
+    MOE_TRY(moe_plan<Id>(&plan, launch));
     if (plan.tokens == 0) return MOE_OK;
     if constexpr (Mode == MOE_DISPATCH_QUANT)
-        return quant.width ? quant::launch_quant<T, Code>(quant, launch) : MOE_OK;
+        return moe_quant<T, Code>(&quant, launch);
     else if constexpr (Mode == MOE_DISPATCH_PERMUTE)
-        return launch_permute<T, Weight>(permute, launch);
+        return moe_permute<T, Weight>(&permute, launch);
     else if constexpr (Mode == MOE_DISPATCH_QUANT_PERMUTE)
         return launch_quant_scatter<T, Code>(quant, permute.map, launch);
     else
@@ -63,12 +51,10 @@ static moe_status launch_stages(const moe_dispatch_params *p, moe_launch launch)
 // Writes, bit for bit, what moe_gating, moe_plan, moe_quant<T, Code> and moe_permute would, as far as Mode calls for
 // them, and reads each token once. Only that mode's kernels are compiled. Nothing is launched unless every stage
 // accepts its params.
-//
-// One launch where moe_dispatch_workspace_bytes() is 0. Otherwise two for MOE_DISPATCH_ROUTE, and three for the rest.
 template <moe_dispatch_mode Mode, typename Logit, int MaxExperts, typename T = void, typename Code = void,
           typename Weight = float, typename Id = int32_t>
 static moe_status moe_dispatch(const moe_dispatch_params *p, moe_launch launch) {
     MOE_TRY(moe_detail::check_call(p, launch));
     MOE_TRY((moe_detail::check_dispatch<Mode, Logit, MaxExperts, T, Code, Weight, Id>(p)));
-    return moe_detail::dispatch::launch_stages<Mode, Logit, T, Code, Weight, Id>(p, launch);
+    return moe_detail::dispatch::launch_stages<Mode, Logit, MaxExperts, T, Code, Weight, Id>(p, launch);
 }

@@ -67,9 +67,8 @@ static inline bool moe_dispatch_is_one_launch(const moe_gating_params *gating) {
 
 /* For plan.workspace. Never falls as tokens are added, so the size for the largest batch serves them all. */
 static inline size_t moe_dispatch_workspace_bytes(const moe_dispatch_params *p) {
-    if (p->gating.tokens == 0 || moe_dispatch_is_one_launch(&p->gating)) return 0;
     const moe_plan_params plan = moe_dispatch_plan(p);
-    return moe_plan_histogram_bytes(plan.experts, moe_plan_slots(&plan));
+    return moe_plan_workspace_bytes(&plan);
 }
 
 /* Permute's params as a separate call would take them. */

@@ -62,6 +62,8 @@ typedef struct moe_plan_params {
 
     void *workspace; /* aligned to 16 bytes; may hold anything */
     size_t workspace_bytes;
+
+    uint32_t *tile_counter; /* [1], optional: set to 0, ready for moe_up's field of this name */
 } moe_plan_params;
 
 #define MOE_PLAN_REFUSALS(X)                                                                                           \
@@ -97,7 +99,8 @@ typedef struct moe_plan_params {
     X(MOE_PLAN_BAD_NUM_TOKENS_POST_PADDED, 230, "num_tokens_post_padded is misaligned")                                \
     X(MOE_PLAN_BAD_UP_PROBLEM_SIZES, 231, "up_problem_sizes is misaligned")                                            \
     X(MOE_PLAN_BAD_DOWN_PROBLEM_SIZES, 232, "down_problem_sizes is misaligned")                                        \
-    X(MOE_PLAN_BAD_PACKED_ROW_ID_MAP, 233, "packed_row_id_map must be aligned, and needs a mask")
+    X(MOE_PLAN_BAD_PACKED_ROW_ID_MAP, 233, "packed_row_id_map must be aligned, and needs a mask")                      \
+    X(MOE_PLAN_BAD_TILE_COUNTER, 234, "tile_counter is misaligned")
 enum { MOE_PLAN_REFUSALS(MOE_REFUSAL_CODE) };
 
 /* The length of slot_to_row. */
@@ -173,6 +176,7 @@ static inline moe_status moe_plan_check_outputs(const moe_plan_params *p) {
     if (!moe_is_aligned(p->num_tokens_post_padded, 4)) return MOE_PLAN_BAD_NUM_TOKENS_POST_PADDED;
     if (!moe_is_aligned(p->up_problem_sizes, 4)) return MOE_PLAN_BAD_UP_PROBLEM_SIZES;
     if (!moe_is_aligned(p->down_problem_sizes, 4)) return MOE_PLAN_BAD_DOWN_PROBLEM_SIZES;
+    if (!moe_is_aligned(p->tile_counter, 4)) return MOE_PLAN_BAD_TILE_COUNTER;
     return MOE_OK;
 }
 

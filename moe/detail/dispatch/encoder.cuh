@@ -160,10 +160,6 @@ struct encoder {
         }
     }
 
-    __device__ void deliver(const held &piece, token_share share, const staged_slot *slots, int count) const {
-        deliver(piece, share, [&](int j) { return slots[j].row; }, count);
-    }
-
     __device__ void pad(int first, int rows) const {
         write_padding_run<Code>(to, access_bytes(uintptr_t(to.rows) | to.pitch | to.row_bytes) == widest_access, first,
                                 rows);

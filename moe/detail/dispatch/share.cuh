@@ -4,7 +4,6 @@
 #include "../permute/scales.cuh"
 #include "../plan/layout.cuh"
 #include "../rows/padding.cuh"
-#include "../rows/slot_window.cuh"
 
 namespace moe_detail::dispatch {
 

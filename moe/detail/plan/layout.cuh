@@ -49,6 +49,7 @@ MOE_DEVICE void write_expert_views(const moe_plan_params &p, int expert, int sta
     if (expert < p.experts - 1) return;
     if (p.offsets) p.offsets[p.experts] = next_start;
     if (p.num_tokens_post_padded) *p.num_tokens_post_padded = next_start;
+    if (p.tile_counter) *p.tile_counter = 0;
 }
 
 // Turns the table's counts into rows, for the whole block, with a barrier on either side. One block should publish.
