@@ -4,7 +4,7 @@
 
 #include "row_map.h"
 
-/* out[t] = factor * (sum over t's live slots of weight * in[row]) + addend_factors[t] * addend[t].
+/* out[t] = factor * (sum over t's live slots of weight * in[row]) + addend_factors[t] * addend[t] + residual[t].
  * A scale is one float in device memory, with value = element * scale. It suits FP8, and null stands for 1. */
 typedef struct moe_gather_params {
     moe_row_map map;
@@ -23,6 +23,9 @@ typedef struct moe_gather_params {
     void *out; /* [tokens, width] */
     int64_t out_stride;
     const float *out_scale;
+
+    const void *residual; /* optional Addend [tokens, width]; may be `out` itself */
+    int64_t residual_stride;
 } moe_gather_params;
 
 /* in_grad[row] = factor * weight * out_grad[t], and weight_grads[slot] = factor * (in[row] . out_grad[t]). */
@@ -58,6 +61,8 @@ typedef struct moe_gather_backward_params {
     X(MOE_GATHER_BAD_OUT, 606, "out is null, not aligned to its type, or the same as in")                              \
     X(MOE_GATHER_BAD_OUT_STRIDE, 607, "out_stride must be 0 or at least width")                                        \
     X(MOE_GATHER_BAD_OUT_SCALE, 608, "out_scale is misaligned")                                                        \
+    X(MOE_GATHER_BAD_RESIDUAL, 618, "residual is not aligned to its type")                                             \
+    X(MOE_GATHER_BAD_RESIDUAL_STRIDE, 619, "residual_stride must hold a row, and equal out_stride in place")           \
     X(MOE_GATHER_BAD_OUT_GRAD, 610, "out_grad is null or not aligned to its type")                                     \
     X(MOE_GATHER_BAD_OUT_GRAD_STRIDE, 611, "out_grad_stride must be 0 or at least width")                              \
     X(MOE_GATHER_BAD_OUT_GRAD_SCALE, 612, "out_grad_scale is misaligned")                                              \
@@ -96,6 +101,10 @@ static inline moe_status moe_gather_check(const moe_gather_params *p, moe_gather
     if (moe_strides_clash(p->addend, p->addend_stride, p->out, p->out_stride, p->width))
         return MOE_GATHER_BAD_ADDEND_STRIDE;
     if (!moe_is_aligned(p->out_scale, 4)) return MOE_GATHER_BAD_OUT_SCALE;
+    if (!moe_is_aligned(p->residual, sizes.addend)) return MOE_GATHER_BAD_RESIDUAL;
+    if (!moe_rows_fit(p->map.tokens, p->residual_stride, p->width) ||
+        moe_strides_clash(p->residual, p->residual_stride, p->out, p->out_stride, p->width))
+        return MOE_GATHER_BAD_RESIDUAL_STRIDE;
     return MOE_OK;
 }
 

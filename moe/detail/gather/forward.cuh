@@ -99,6 +99,10 @@ static __global__ void __launch_bounds__(tile_threads, (gather_blocks_resident<I
         for (int i = 0; i < Packs; i++) {
             multiply_all(multiply(p.factor, in_scale), sums[i]);
             if (p.addend) accumulate(addend_factor, addend[i], sums[i]);
+            if (p.residual) {
+                const Addend *residual = static_cast<const Addend *>(p.residual) + token * p.residual_stride + column;
+                accumulate(1.0F, load_woven<Whole, N>(residual + i * step, remaining - i * step, turns), sums[i]);
+            }
             if (p.out_scale) multiply_all(out_multiplier, sums[i]);
             store_woven<Whole>(out + i * step, pack<Out>(sums[i]), remaining - i * step, turns);
         }
@@ -110,7 +114,8 @@ static moe_status launch_gather_kernel(const moe_gather_params &p, int multiproc
     constexpr int N = common_pack<In, Out>;
     const int64_t strand = moe_min(moe_min(longest_strand<In, N>(p.in, p.in_stride, p.width),
                                            longest_strand<Out, N>(p.out, p.out_stride, p.width)),
-                                   longest_strand<Addend, N>(p.addend, p.addend_stride, p.width));
+                                   moe_min(longest_strand<Addend, N>(p.addend, p.addend_stride, p.width),
+                                           longest_strand<Addend, N>(p.residual, p.residual_stride, p.width)));
     const row_tiling tiling = choose_tiling(p.map, moe_ceil_div(p.width, N * Packs), multiprocessors);
     return launch_kernel(gather_kernel<In, Out, Weight, Addend, Whole, Packs, Slots>,
                          {tiling.blocks, tiling.threads, window_bytes(tiling)}, launch, p, tiling, int(strand));
@@ -124,12 +129,14 @@ static moe_status launch_gather(moe_gather_params p, moe_launch launch) {
     p.factor = factor_or_one(p.factor);
     p.in_stride = moe_stride(p.in_stride, p.width);
     p.addend_stride = moe_stride(p.addend_stride, p.width);
+    p.residual_stride = moe_stride(p.residual_stride, p.width);
     p.out_stride = moe_stride(p.out_stride, p.width);
     int multiprocessors = 0;
     MOE_TRY(multiprocessor_count(&multiprocessors));
 
     if (!holds_whole_packs<In, N>(p.in, p.in_stride, p.width) ||
         !holds_whole_packs<Out, N>(p.out, p.out_stride, p.width) ||
+        !holds_whole_packs<Addend, N>(p.residual, p.residual_stride, p.width) ||
         !holds_whole_packs<Addend, N>(p.addend, p.addend_stride, p.width))
         return launch_gather_kernel<In, Out, Weight, Addend, false, 1, 2>(p, multiprocessors, launch);
 
