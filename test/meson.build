@@ -10,9 +10,9 @@ support = declare_dependency(
     dependencies: [moe_dep, cuda_runtime, math_library, criterion],
     link_with: static_library(
         'support',
-        'reference/activation.c', 'reference/number.c', 'reference/row_map.c',
+        'reference/activation.c', 'reference/number.c', 'reference/row_map.c', 'reference/weights.c',
         'support/capture.c', 'support/expect.c', 'support/matrix.c', 'support/memory.c', 'support/random.c',
-        'support/routing.c',
+        'support/routing.c', 'support/weights.c',
         dependencies: [moe_dep, cuda_runtime, criterion],
         build_by_default: false,
     ),
