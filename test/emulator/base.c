@@ -39,6 +39,7 @@ const Settings *settings(void) {
     chosen.chip.multiprocessors = (int)number_setting("MOE_EMULATE_SMS", chosen.chip.multiprocessors, 1, 1024);
     chosen.newest_ptx = (int)number_setting("MOE_EMULATE_PTX", chosen.chip.arch, 50, chosen.chip.arch);
     chosen.seed = number_setting("MOE_EMULATE_SEED", 0, 0, UINT64_MAX);
+    chosen.cooperative = number_setting("MOE_EMULATE_COOPERATIVE", 1, 0, 1);
     const char *counts = text_setting("MOE_EMULATE_COUNTS", "0");
     chosen.print_lines = !strcmp(counts, "lines");
     chosen.print_counts = chosen.print_lines || !strcmp(counts, "1");

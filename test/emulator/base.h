@@ -36,6 +36,7 @@ typedef struct {
     Chip chip;
     int newest_ptx; /* a program's newer PTX is passed over */
     uint64_t seed;
+    bool cooperative; /* whether the device offers cooperative launches */
     bool print_counts, print_lines;
 } Settings;
 

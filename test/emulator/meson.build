@@ -16,7 +16,7 @@ endforeach
 emulator = shared_library(
     'cudart',
     'base.c',
-    'hopper/bulk_copy.c', 'hopper/mbarrier.c', 'hopper/proxy.c', 'hopper/sums.c', 'hopper/tensor_map.c',
+    'hopper/bulk_copy.c', 'hopper/hazards.c', 'hopper/mbarrier.c', 'hopper/proxy.c', 'hopper/tensor_map.c',
     'hopper/units.c', 'hopper/wgmma.c',
     'machine/access.c', 'machine/allocation.c', 'machine/banks.c', 'machine/block.c', 'machine/counts.c',
     'machine/global.c', 'machine/grid.c',

@@ -30,7 +30,7 @@ void end_units(Block *block) {
         free(own->proxy_fences.items);
         free(own->stores.items);
         free(own->products.items);
-        free(own->sums);
+        free(own->states);
     }
     free(units->barriers.items);
     free(units);

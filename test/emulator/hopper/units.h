@@ -49,13 +49,15 @@ typedef struct {
 typedef struct {
     const Instr *in;
     uint32_t group, since;
-    uint64_t descriptors[2];
+    uint64_t a, b; /* descriptors */
+    bool repeats_b;
 } Product;
 
 typedef struct {
-    uint32_t busy_until;    /* the count of finished wgmma groups at which it is free */
-    uint32_t touched_after; /* the count of wgmma fences when another instruction last used it */
-} SumState;
+    uint32_t busy_until;                /* the count of finished wgmma groups at which it is free */
+    uint32_t touched_after;             /* the count of wgmma fences when another instruction last used it */
+    uint32_t read_until, written_after; /* the same for a fragment of A, which may be read meanwhile */
+} RegisterState;
 
 typedef struct {
     LIST(VectorClock) proxy_fences; /* what each one covers */
@@ -63,7 +65,7 @@ typedef struct {
     Lanes store_groups;
     LIST(Product) products;
     uint32_t committed, finished, fences;
-    SumState *sums; /* of each slot */
+    RegisterState *states; /* of each slot */
     uint32_t registers;
 } WarpUnits;
 
@@ -102,8 +104,8 @@ static inline uint32_t swizzled(uint32_t address, uint32_t span) {
 /* tensor_map.c */
 Pieces box_pieces(const Warp *warp, const Instr *in, uint32_t lane, const Operand *tensor, uint32_t shared);
 
-/* sums.c */
-void claim_sums(Warp *warp, const Instr *in);
-void watch_sums(Program *program, Handler *multiply);
+/* hazards.c */
+void claim_registers(Warp *warp, const Instr *in);
+void watch_registers(Program *program, Handler *multiply);
 
 #endif

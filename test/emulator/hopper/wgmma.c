@@ -1,81 +1,133 @@
-/* wgmma with f32 sums and both operands in shared memory, K-major. Each warp makes its own 16 rows of the 64. */
+/* wgmma with f32 sums. Each warp makes its own 16 rows of the 64. */
 #include "hopper/units.h"
 #include "ops/number.h"
 
 #include <stdio.h>
 
-enum { WARP_ROWS = 16, GROUP_WARPS = 4, CORE_ROWS = 8, DEPTH_BYTES = 32, MOST_DEPTH = 32 };
-enum { SUMS, A, B, ADD, A_SIGN, B_SIGN, A_TRANSPOSED, B_TRANSPOSED };
+enum { WARP_ROWS = 16, GROUP_WARPS = 4, CORE_ROWS = 8, DEPTH_BYTES = 32, DEPTH_WORDS = DEPTH_BYTES / 4 };
+enum { SUMS, A, B, ADD, A_SIGN, B_SIGN };
+enum { A_TRANSPOSED = 1, B_TRANSPOSED = 2 }; /* in `flags` */
 
-/* The address of the first or second 16 bytes that an instruction takes from a row. */
-static uint32_t chunk_address(uint64_t descriptor, uint32_t row, uint32_t chunk) {
+/* An operand is made of core matrices: 8 lines of 16 bytes, `span` bytes apart. A line runs along K, or along M or N if
+ * the operand is transposed. An instruction takes two core matrices along K for each 8 rows. */
+typedef struct {
+    uint32_t start, span;
+    uint32_t row_step, depth_step; /* between core matrices */
+    uint32_t side_by_side;         /* how many groups of 8 rows share a span */
+    bool transposed;
+} Layout;
+
+static Layout layout_of(uint64_t descriptor, bool transposed) {
     static const uint32_t spans[] = {GRANULE, 128, 64, 32};
     const uint32_t start = (descriptor & 0x3FFF) << 4, leading = (descriptor >> 16 & 0x3FFF) << 4,
                    stride = (descriptor >> 32 & 0x3FFF) << 4, span = spans[descriptor >> 62];
-    const uint32_t across = span == GRANULE ? leading : GRANULE;
-    return swizzled(start + row / CORE_ROWS * stride + row % CORE_ROWS * span + chunk * across, span);
+    if (span == GRANULE) return (Layout){start, span, stride, leading, 1, transposed};
+    if (transposed) return (Layout){start, span, leading, stride, span / GRANULE, true};
+    return (Layout){start, span, stride, GRANULE, 1, false};
+}
+
+static uint32_t core_address(const Layout *layout, uint32_t first_row, uint32_t half) {
+    const uint32_t group = first_row / CORE_ROWS;
+    return layout->start + group / layout->side_by_side * layout->row_step + group % layout->side_by_side * GRANULE +
+           half * layout->depth_step;
 }
 
 static uint32_t columns_of(const Instr *in) { return 2 * in->operands[SUMS].count; }
 static uint32_t first_row(const Warp *warp) { return warp->index % GROUP_WARPS * WARP_ROWS; }
+static bool a_in_registers(const Instr *in) { return in->operands[A].kind == VECTOR; }
 
-static void visit_operands(const AsyncRead *read, const Product *product, void (*visit)(const AsyncRead *, uint32_t)) {
-    for (uint32_t chunk = 0; chunk < 2; chunk++) {
-        for (uint32_t row = 0; row < WARP_ROWS; row++)
-            visit(read, chunk_address(product->descriptors[0], first_row(read->warp) + row, chunk));
-        for (uint32_t row = 0; row < columns_of(product->in); row++)
-            visit(read, chunk_address(product->descriptors[1], row, chunk));
+typedef void Visitor(const AsyncRead *read, uint32_t address);
+
+static void visit_rows(const AsyncRead *read, Layout layout, uint32_t first, uint32_t rows, Visitor *visit) {
+    for (uint32_t row = first; row < first + rows; row += CORE_ROWS)
+        for (uint32_t half = 0; half < 2; half++) {
+            const uint32_t core = core_address(&layout, row, half);
+            for (uint32_t line = 0; line < CORE_ROWS; line++)
+                visit(read, swizzled(core + line * layout.span, layout.span));
+        }
+}
+
+static void visit_operands(const AsyncRead *read, const Product *product, Visitor *visit) {
+    const Instr *in = product->in;
+    if (!a_in_registers(in))
+        visit_rows(read, layout_of(product->a, in->flags & A_TRANSPOSED), first_row(read->warp), WARP_ROWS, visit);
+    if (!product->repeats_b)
+        visit_rows(read, layout_of(product->b, in->flags & B_TRANSPOSED), 0, columns_of(in), visit);
+}
+
+/* The 32 bytes along K of each of 8 rows. */
+static void load_rows(uint32_t words[CORE_ROWS][DEPTH_WORDS], const Block *block, const Layout *layout, uint32_t row) {
+    for (uint32_t half = 0; half < 2; half++) {
+        const uint32_t core = core_address(layout, row, half);
+        Lanes matrix;
+        for (uint32_t line = 0; line < CORE_ROWS; line++)
+            memcpy(&matrix[4 * line], block->shared + swizzled(core + line * layout->span, layout->span), GRANULE);
+        if (layout->transposed) transpose_matrix(matrix);
+        for (uint32_t line = 0; line < CORE_ROWS; line++) memcpy(&words[line][4 * half], &matrix[4 * line], GRANULE);
     }
 }
 
-typedef union {
-    Lanes bits;
-    float values[LANES];
-} Floats;
+/* One value for each of a warp's rows. */
+typedef float Column __attribute__((vector_size(WARP_ROWS * sizeof(float))));
 
-/* to[k] gets element k of each of the rows. */
-static void widen_rows(Floats to[], const Block *block, uint64_t descriptor, const Lanes rows, Type type) {
-    Lanes words[DEPTH_BYTES / 4];
-    FOR_LANES (lane) {
-        for (uint32_t chunk = 0; chunk < 2; chunk++) {
-            uint32_t four[4];
-            memcpy(four, block->shared + chunk_address(descriptor, rows[lane], chunk), sizeof four);
-            for (uint32_t i = 0; i < 4; i++) words[4 * chunk + i][lane] = four[i];
+/* a[e][w] gets element e of word w of each row. A register of A is a core matrix, as in mma. */
+static void load_a(Column a[][DEPTH_WORDS], const Warp *warp, const Product *product) {
+    const Instr *in = product->in;
+    const Layout layout = layout_of(product->a, in->flags & A_TRANSPOSED);
+    uint32_t rows[WARP_ROWS][DEPTH_WORDS], words[DEPTH_WORDS * WARP_ROWS], values[DEPTH_WORDS * WARP_ROWS];
+    for (uint32_t i = 0; a_in_registers(in) && i < 4; i++)
+        for (uint32_t row = 0; row < CORE_ROWS; row++)
+            memcpy(&rows[i % 2 * CORE_ROWS + row][i / 2 * 4], &warp->slots[in->operands[A].items[i].slot][4 * row],
+                   GRANULE);
+    for (uint32_t row = 0; !a_in_registers(in) && row < WARP_ROWS; row += CORE_ROWS)
+        load_rows(&rows[row], warp->block, &layout, first_row(warp) + row);
+    for (int row = 0; row < WARP_ROWS; row++) {
+#pragma GCC unroll 8
+        for (int word = 0; word < DEPTH_WORDS; word++) words[word * WARP_ROWS + row] = rows[row][word];
+    }
+    for (uint32_t shift = 0; shift < 32; shift += types[in->source_type].bits) {
+        for (size_t at = 0; at < COUNT_OF(words); at += LANES) widen(values + at, words + at, in->source_type, shift);
+        memcpy(a++, values, sizeof values);
+    }
+}
+
+static void multiply_columns(Column products[CORE_ROWS], Column a[][DEPTH_WORDS], const uint32_t *b_words, Type type) {
+    Column sums[CORE_ROWS] = {0};
+    for (uint32_t shift = 0; shift < 32; shift += types[type].bits, a++) {
+        uint32_t b[CORE_ROWS * DEPTH_WORDS];
+        for (size_t at = 0; at < COUNT_OF(b); at += LANES) widen(b + at, b_words + at, type, shift);
+        for (int word = 0; word < DEPTH_WORDS; word++) {
+#pragma GCC unroll 8
+            for (int column = 0; column < CORE_ROWS; column++)
+                sums[column] += (*a)[word] * as_float(b[column * DEPTH_WORDS + word]);
         }
     }
-    const uint32_t bits = types[type].bits;
-    for (uint32_t k = 0; k < 8 * DEPTH_BYTES / bits; k++) widen(to[k].bits, words[k * bits / 32], type, k * bits % 32);
+    memcpy(products, sums, sizeof sums);
 }
 
-/* Register j of a lane has row lane / 4, or the one 8 below if j & 2, and column j / 4 * 8 + lane % 4 * 2 + j % 2.
- * Columns go 32 at a time, each eight with the even ones first, which puts four lanes' sums side by side. */
+/* Register j of a lane has row lane / 4, or the one 8 below if j & 2, and column j / 4 * 8 + lane % 4 * 2 + j % 2. */
 static void compute(Warp *warp, const Product *product) {
     const Instr *in = product->in;
-    const uint32_t depth = 8 * DEPTH_BYTES / types[in->source_type].bits, columns = columns_of(in);
     const float sign = (float)(in->operands[A_SIGN].offset * in->operands[B_SIGN].offset);
     const bool add = source(warp, in, ADD)[0] & 1;
-    Floats a[MOST_DEPTH], b[MOST_DEPTH];
-    Lanes rows;
-    FOR_LANES (lane) rows[lane] = first_row(warp) + lane % WARP_ROWS;
-    widen_rows(a, warp->block, product->descriptors[0], rows, in->source_type);
-    for (uint32_t first = 0; first < columns; first += LANES) {
-        FOR_LANES (lane) rows[lane] = (first + lane / 8 * 8 + lane % 4 * 2 + lane / 4 % 2) % columns;
-        widen_rows(b, warp->block, product->descriptors[1], rows, (Type)in->mode);
-        float products[WARP_ROWS][LANES];
-        for (uint32_t row = 0; row < WARP_ROWS; row++) {
-            float sums[LANES] = {0};
-            for (uint32_t k = 0; k < depth; k++) {
-#pragma GCC unroll 32
-                FOR_LANES (lane) sums[lane] += a[k].values[row] * b[k].values[lane];
+    const Layout layout = layout_of(product->b, in->flags & B_TRANSPOSED);
+    Column a[4][DEPTH_WORDS], products[CORE_ROWS];
+    load_a(a, warp, product);
+    for (uint32_t first = 0; first < columns_of(in); first += CORE_ROWS) {
+        uint32_t b[CORE_ROWS][DEPTH_WORDS];
+        load_rows(b, warp->block, &layout, first);
+        multiply_columns(products, a, (const uint32_t *)b, (Type)in->mode);
+        float columns[CORE_ROWS][WARP_ROWS], terms[2][2 * LANES];
+        memcpy(columns, products, sizeof columns);
+        for (int odd = 0; odd < 2; odd++)
+            for (int row = 0; row < WARP_ROWS; row++) {
+#pragma GCC unroll 4
+                for (int place = 0; place < 4; place++) terms[odd][4 * row + place] = columns[2 * place + odd][row];
             }
-            memcpy(products[row], sums, sizeof sums);
-        }
-        for (uint32_t j = 0; j < MIN(columns - first, (uint32_t)LANES) / 2; j++) {
-            Floats terms;
-            for (uint32_t row = 0; row < CORE_ROWS; row++)
-                memcpy(&terms.values[4 * row], &products[j / 2 % 2 * CORE_ROWS + row][j / 4 * 8 + j % 2 * 4], GRANULE);
+        for (uint32_t j = 0; j < 4; j++) {
             uint32_t *sums = warp->slots[in->operands[SUMS].items[first / 2 + j].slot];
-            FOR_LANES (lane) sums[lane] = canonical((add ? as_float(sums[lane]) : 0.0F) + sign * terms.values[lane]);
+            const float *own = &terms[j % 2][j / 2 * LANES];
+            FOR_LANES (lane) sums[lane] = canonical((add ? as_float(sums[lane]) : 0.0F) + sign * own[lane]);
         }
     }
 }
@@ -90,14 +142,25 @@ static uint64_t descriptor_in(const Warp *warp, const Instr *in, int operand) {
     return descriptor;
 }
 
+/* The checks of the first product in a group to read a B cover the others. */
+static bool repeats_b(const WarpUnits *own, const Product *product) {
+    for (const Product *other = own->products.items; other < own->products.items + own->products.count; other++)
+        if (other->group == product->group && other->b == product->b && other->in->flags == product->in->flags &&
+            columns_of(other->in) == columns_of(product->in))
+            return true;
+    return false;
+}
+
 static Flow multiply(Warp *warp, const Instr *in, uint32_t lanes) {
     need_whole_warp(warp, in, lanes);
     if (warp->index / GROUP_WARPS >= warp->block->launch->warps / GROUP_WARPS)
         fault(warp, in, 0, "wgmma needs a whole warpgroup");
-    claim_sums(warp, in);
+    claim_registers(warp, in);
     const AsyncRead read = begin_reads(warp, in, 0, WHOLE_WARP, "wgmma");
     WarpUnits *own = own_units(warp);
-    const Product product = {in, own->committed, read.since, {descriptor_in(warp, in, A), descriptor_in(warp, in, B)}};
+    Product product = {in, own->committed, read.since, .b = descriptor_in(warp, in, B)};
+    if (!a_in_registers(in)) product.a = descriptor_in(warp, in, A);
+    product.repeats_b = repeats_b(own, &product);
     visit_operands(&read, &product, start_read);
     compute(warp, &product);
     *APPEND(own->products) = product;
@@ -106,7 +169,7 @@ static Flow multiply(Warp *warp, const Instr *in, uint32_t lanes) {
 }
 
 static Flow fence(Warp *warp, const Instr *in, uint32_t lanes) {
-    watch_sums(warp->block->launch->program, multiply);
+    watch_registers(warp->block->launch->program, multiply);
     own_units(warp)->fences++;
     return NEXT;
 }
@@ -141,8 +204,9 @@ static Handler *decode_multiply(Decoder *decoder) {
     in->source_type = take_type(decoder);
     in->mode = take_type(decoder);
     const uint32_t bits = types[in->source_type].bits;
-    if (in->type != F32 || (bits != 8 && bits != 16) || in->operands[A].kind == VECTOR) return NULL;
-    if (bits == 16 && (in->operands[A_TRANSPOSED].offset || in->operands[B_TRANSPOSED].offset)) return NULL;
+    if (in->type != F32 || (bits != 8 && bits != 16)) return NULL;
+    if (bits == 16 && !a_in_registers(in) && in->operands[in->count - 2].offset) in->flags |= A_TRANSPOSED;
+    if (bits == 16 && in->operands[in->count - 1].offset) in->flags |= B_TRANSPOSED;
     char shape[32];
     snprintf(shape, sizeof shape, "m64n%uk%u", columns_of(in), 8 * DEPTH_BYTES / bits);
     return take(decoder, shape) ? multiply : NULL;

@@ -131,6 +131,7 @@ void barriers_after_exit(Block *block);
 void complete_copies(Warp *warp, uint32_t lanes, int32_t pending_groups);
 
 /* ops/matrix.c */
+void transpose_matrix(Lanes matrix);
 void need_whole_warp(const Warp *warp, const Instr *in, uint32_t lanes);
 
 /* hopper/units.c: checks that nothing is in flight when a block ends. */

@@ -29,6 +29,9 @@ static void arrive(Warp *warp, const Instr *in, uint32_t lanes) {
     if (number >= BARRIERS) fault(warp, in, lane, "there is no barrier %u", number);
     if (threads % LANES) fault(warp, in, lane, "a barrier of %u threads, which is not whole warps", threads);
     Barrier *barrier = &warp->block->barriers[number];
+    if (barrier->arrived && barrier->expected && threads && barrier->expected != threads / LANES)
+        fault(warp, in, lane, "barrier %u is for %u threads here, but for %u in a warp that has arrived", number,
+              threads, barrier->expected * LANES);
     barrier->expected = threads / LANES;
     barrier->arrived++;
     if (in->outputs) {

@@ -4,7 +4,7 @@
 #include "ptx/decode.h"
 
 /* An 8 x 8 matrix of 16 bits, stored row by row, is exactly one register of a warp. */
-static void transpose(Lanes matrix) {
+void transpose_matrix(Lanes matrix) {
     uint16_t from[8][8], to[8][8];
     memcpy(from, matrix, sizeof from);
     for (int row = 0; row < 8; row++)
@@ -27,7 +27,7 @@ static Flow load_matrices(Warp *warp, const Instr *in, uint32_t lanes) {
     for (uint32_t i = 0; i < count; i++) {
         uint32_t *matrix = warp->slots[item(&in->operands[0], i)->slot];
         for (int row = 0; row < 8; row++) memcpy(&matrix[4 * row], access.host[8 * i + row], GRANULE);
-        if (in->mode) transpose(matrix);
+        if (in->mode) transpose_matrix(matrix);
     }
     return NEXT;
 }
@@ -38,7 +38,7 @@ static Flow store_matrices(Warp *warp, const Instr *in, uint32_t lanes) {
     Lanes matrices[4];
     for (uint32_t i = 0; i < count; i++) {
         memcpy(matrices[i], warp->slots[item(&in->operands[1], i)->slot], sizeof(Lanes));
-        if (in->mode) transpose(matrices[i]);
+        if (in->mode) transpose_matrix(matrices[i]);
     }
     Access access;
     access_init(&access, warp, &in->operands[0], STORE, in->space, GRANULE);
@@ -50,7 +50,7 @@ static Flow store_matrices(Warp *warp, const Instr *in, uint32_t lanes) {
 static Flow move_matrix(Warp *warp, const Instr *in, uint32_t lanes) {
     need_whole_warp(warp, in, lanes);
     memmove(warp->slots[in->slot[0]], source(warp, in, 1), sizeof(Lanes));
-    transpose(warp->slots[in->slot[0]]);
+    transpose_matrix(warp->slots[in->slot[0]]);
     return NEXT;
 }
 

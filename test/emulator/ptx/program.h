@@ -94,7 +94,7 @@ struct Instr {
     uint32_t location;
     Operand *operands;
     Handler *inner;    /* what `run` wraps, if anything */
-    Handler *watched;  /* the real `run` of one that can meet a sum of wgmma */
+    Handler *watched;  /* the real `run` of one that can meet a register of wgmma */
     const void *extra; /* the opcode's own */
 };
 
@@ -142,7 +142,7 @@ typedef struct {
     bool uses_group_scratch;
     uint32_t param_bytes;
     uint32_t max_threads, required_block[3], min_blocks, max_registers;
-    bool sums_watched;
+    bool registers_watched;
 } Program;
 
 Program *program_parse(Module *module, const Symbol *kernel);

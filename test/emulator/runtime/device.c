@@ -33,7 +33,7 @@ cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *properties, int devic
         .canMapHostMemory = 1,
         .hostRegisterSupported = 1,
         .canUseHostPointerForRegisteredMem = 1,
-        .cooperativeLaunch = 1,
+        .cooperativeLaunch = settings()->cooperative,
         .memoryPoolsSupported = 1,
     };
     snprintf(properties->name, sizeof properties->name, "%s", chip->name);

@@ -24,6 +24,8 @@ static void check_shape(const Launch *launch) {
     uint64_t blocks = (uint64_t)launch->grid[0] * launch->grid[1] * launch->grid[2];
     uint64_t resident =
         (uint64_t)blocks_per_multiprocessor(program, threads, launch->dynamic_bytes) * settings()->chip.multiprocessors;
+    if (launch->cooperative && !settings()->cooperative)
+        REFUSE_LAUNCH(launch, "%s", "a cooperative launch, on a device that has none");
     if (launch->cooperative && blocks > resident)
         REFUSE_LAUNCH(launch, "%lu cooperative blocks, but only %lu fit on the chip at once", blocks, resident);
 }
