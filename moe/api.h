@@ -13,6 +13,7 @@
 #include "api/permute.h"
 #include "api/plan.h"
 #include "api/quant.h"
+#include "api/router.h"
 #include "api/scales.h"
 
 #define MOE_REFUSAL_CASE(name, number, message)                                                                        \
@@ -31,6 +32,7 @@ static inline const char *moe_status_message(moe_status status) {
         MOE_QUANT_REFUSALS(MOE_REFUSAL_CASE)
         MOE_SCALES_REFUSALS(MOE_REFUSAL_CASE)
         MOE_DISPATCH_REFUSALS(MOE_REFUSAL_CASE)
+        MOE_ROUTER_REFUSALS(MOE_REFUSAL_CASE)
         MOE_LAYER_REFUSALS(MOE_REFUSAL_CASE)
     case MOE_OK: return "success";
     default: return status > 0 ? "a CUDA error: pass the status to cudaGetErrorString" : "not a moe_status";

@@ -1,11 +1,9 @@
 // The whole forward pass of an MoE layer, in one call that a graph can capture. See api/layer.h and docs/layer.md.
 //
-//     up to 8 tokens    3 launches    dispatch, up, down with the gather
-//     up to 64          4             dispatch, up, down, gather
+//     up to 64 tokens   4 launches    dispatch, up, down, gather
 //     more              5, FP8 6      the same, with dispatch in several
 #pragma once
 
-#include "detail/layer/down_gather.cuh"
 #include "detail/layer/stages.cuh"
 #include "dispatch.cuh"
 #include "experts.cuh"
@@ -24,12 +22,12 @@ static moe_status run_layer(const moe_layer_params &p, moe_launch launch, Route 
     if (is_code<Weight> != (p.down.scales != nullptr)) return MOE_LAYER_BAD_DOWN_SCALES;
     MOE_TRY(moe_layer_check(&p));
     MOE_TRY((check_weight_type<T, Weight>(p.up.scales)));
+    if (p.router.data || p.shared.intermediate || p.residual || p.weight_only) return cudaErrorNotSupported;
     const layer_stages stages = wire_layer(p);
     MOE_TRY(moe_gather_check(&stages.gather, {sizeof(T), sizeof(T), sizeof(float), sizeof(T)}));
 
     MOE_TRY(route(stages.dispatch));
     MOE_TRY((project<T, Weight>(stages.up, launch)));
-    if (stages.fuses_gather) return few_rows::launch_down_gather<T, Weight>(stages.down, stages.gather, launch);
     MOE_TRY((project<T, Weight>(stages.down, launch)));
     return moe_gather<T>(&stages.gather, launch);
 }

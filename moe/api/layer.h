@@ -4,6 +4,15 @@
 
 #include "dispatch.h"
 #include "experts.h"
+#include "router.h"
+
+/* An expert of its own width that every token visits, with the layer's activation. */
+typedef struct moe_shared_expert {
+    int32_t intermediate;        /* 0 for no such expert */
+    moe_expert_weights up, down; /* of one expert, in the format of the launcher's SharedWeight */
+    const void *gate;            /* optional T [hidden], on 16 bytes: the result is times sigmoid(gate . token) */
+    bool sliced; /* each rank holds a slice of its width, so every rank adds its result. Otherwise only one does */
+} moe_shared_expert;
 
 typedef struct moe_layer_params {
     /* The routing, and the counts of tokens and experts. Its ids (int32) and weights (f32) are optional here. With an
@@ -27,6 +36,15 @@ typedef struct moe_layer_params {
 
     void *workspace; /* aligned to 16 bytes; may hold anything */
     size_t workspace_bytes;
+
+    moe_router_weights router; /* optional, in place of gating.logits, which are then these rounded to Logit */
+
+    /* With an expert range or map, only the rank that holds expert 0 adds these two, so they count once in the sum. */
+    moe_shared_expert shared; /* optional, in place of `addend` */
+    const void *residual;     /* optional T [tokens, hidden]; may be `in` or `out` */
+    int64_t residual_stride;
+
+    bool weight_only; /* FP8 weights meet unquantised tokens at any size, as they do up to 8 tokens */
 } moe_layer_params;
 
 /* The layer after a router of your own. gating.ids (the launcher's Id) and gating.weights are inputs, as moe_gating
@@ -39,15 +57,22 @@ typedef moe_layer_params moe_routed_layer_params;
     MOE_FORMAT_REFUSALS(X, MOE_LAYER_BAD_DOWN, 810, "down")                                                            \
     X(MOE_LAYER_BAD_WORKSPACE, 820, "workspace is null or not aligned to 16 bytes")                                    \
     X(MOE_LAYER_BAD_WORKSPACE_BYTES, 821, "workspace_bytes is less than moe_layer_workspace_bytes()")                  \
-    X(MOE_LAYER_UNUSED_GATING, 822, "gating has logits or an option set, but a routed layer does not gate")
+    X(MOE_LAYER_UNUSED_GATING, 822, "gating has logits or an option set, but a routed layer does not gate")            \
+    X(MOE_LAYER_LOGITS_AND_ROUTER, 823,                                                                                \
+      "gating.logits and its stride must be 0 with a router, which takes their place")                                 \
+    X(MOE_LAYER_BAD_RESIDUAL, 824, "residual is misaligned")                                                           \
+    MOE_FORMAT_REFUSALS(X, MOE_LAYER_BAD_SHARED_UP, 850, "shared.up")                                                  \
+    MOE_FORMAT_REFUSALS(X, MOE_LAYER_BAD_SHARED_DOWN, 860, "shared.down")                                              \
+    X(MOE_LAYER_BAD_SHARED_INTERMEDIATE, 870,                                                                          \
+      "shared.intermediate must suit the format, or be 0 with no other field set")                                     \
+    X(MOE_LAYER_BAD_SHARED_GATE, 871, "shared.gate is not aligned to 16 bytes")                                        \
+    X(MOE_LAYER_ADDEND_AND_SHARED, 872, "addend must be null with a shared expert: pass it as the residual")
 enum { MOE_LAYER_REFUSALS(MOE_REFUSAL_CODE) };
 
-/* Up to both sizes, the down projection does the gather too. */
-enum { MOE_LAYER_FUSED_TOKENS = 8, MOE_LAYER_FUSED_SLOTS = 512 };
+enum { MOE_LAYER_DECODE_TOKENS = 8 };
 
 /* The path that a shape takes, and where its buffers lie in the workspace. */
 typedef struct moe_layer_layout {
-    bool fuses_gather;
     bool requantises; /* up leaves FP8 for down, in place of T */
     int32_t rows, expected_rows;
     size_t ids, weights, offsets, slot_to_row, activations, activation_scales;
@@ -83,10 +108,9 @@ static inline moe_layer_layout moe_layer_lay_out(const moe_layer_params *p) {
     const int64_t rows_a_round = gating->top_k * local + shared * gating->experts;
     const int64_t most_few_rows = moe_experts_most_few_rows(moe_gating_id_count(gating));
     const int64_t most_few_tokens =
-        p->batch_invariant ? 0 : moe_max(most_few_rows * gating->experts / rows_a_round, MOE_LAYER_FUSED_TOKENS);
+        p->batch_invariant ? 0 : moe_max(most_few_rows * gating->experts / rows_a_round, MOE_LAYER_DECODE_TOKENS);
 
     moe_layer_layout at;
-    at.fuses_gather = tokens <= MOE_LAYER_FUSED_TOKENS && slots <= MOE_LAYER_FUSED_SLOTS && !p->batch_invariant;
     at.requantises = fp8 && tokens > most_few_tokens;
     at.rows = (int32_t)rows;
     at.expected_rows = (int32_t)moe_ceil_div(tokens * rows_a_round, gating->experts);
@@ -104,7 +128,7 @@ static inline moe_layer_layout moe_layer_lay_out(const moe_layer_params *p) {
     end = (size_t)moe_max((int64_t)end, (int64_t)at.activations + moe_round_up(wide_bytes, 128));
 
     at.end = end;
-    at.expert_rows = moe_layer_reserve(&at.end, at.fuses_gather ? 0 : rows * p->hidden * 2);
+    at.expert_rows = moe_layer_reserve(&at.end, rows * p->hidden * 2);
     at.row_to_token = moe_layer_reserve(&end, rows * 4);
     at.row_to_slot = moe_layer_reserve(&end, p->weight_input ? rows * 4 : 0);
     at.plan_workspace = moe_layer_reserve(&end, (int64_t)moe_dispatch_workspace_bytes(&routing));

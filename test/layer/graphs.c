@@ -49,5 +49,4 @@ Test(graphs, one_token_keeps_every_multiprocessor_busy) {
     const capture captured = check_layer(
         (layer_case){.gating = {.tokens = 1, .experts = 10, .top_k = 10}, .hidden = 1024, .intermediate = 128});
     expect(blocks_launched(&captured, "few_rows") >= multiprocessors, "up leaves some idle");
-    expect(blocks_launched(&captured, "down_gather") == multiprocessors, "down is not one block on each");
 }

@@ -21,14 +21,13 @@ static bool launched(const capture *captured, const char *kernel) { return block
 Test(paths, launches_follow_the_token_count) {
     const struct {
         int tokens, most_launches;
-    } steps[] = {{1, 3}, {8, 3}, {9, 4}, {64, 4}, {65, 6}, {700, 6}};
+    } steps[] = {{1, 4}, {8, 4}, {9, 4}, {64, 4}, {65, 6}, {700, 6}};
     for (int i = 0; i < 3 * COUNT(steps); i++) {
         layer_case c = small_layer(i % 3, steps[i / 3].tokens, 16, 2);
         c.skewed = i % 2;
         if (!chip_runs(c.precision)) continue;
         const capture captured = check_layer(c);
         expect(captured.launches <= steps[i / 3].most_launches, "%d launches", captured.launches);
-        expect(launched(&captured, "down_gather") == (c.gating.tokens <= 8), "the wrong path");
     }
 }
 
@@ -38,15 +37,6 @@ Test(paths, few_rows_give_way_to_tiles) {
         if (!chip_runs(i / 2)) continue;
         const capture captured = check_layer(small_layer(i / 2, most_tokens + i % 2, 8, 4));
         expect(launched(&captured, "tile_kernel") == i % 2 && launched(&captured, "few_rows") != i % 2, "wrong path");
-    }
-}
-
-Test(paths, gather_is_fused_up_to_its_most_slots) {
-    for (int top_k = 64; top_k <= 65; top_k++) {
-        layer_case c = small_layer(LAYER_BF16, 8, 70, top_k);
-        c.hidden = 200, c.intermediate = 8;
-        const capture captured = check_layer(c);
-        expect(launched(&captured, "down_gather") == (top_k == 64), "the wrong path");
     }
 }
 

@@ -10,7 +10,6 @@ struct layer_stages {
     moe_dispatch_params dispatch;
     projection up, down;
     moe_gather_params gather;
-    bool fuses_gather;
 };
 
 template <typename T>
@@ -104,13 +103,8 @@ static inline layer_stages wire_layer(const moe_layer_params &p) {
     const moe_dispatch_params dispatch = layer_dispatch(p, at);
     const moe_up_params up = layer_up(p, at, dispatch);
     const moe_down_params down = layer_down(p, at, up);
-    layer_stages stages = {dispatch, up_projection(up), down_projection(down), layer_gather(p, dispatch, down),
-                           at.fuses_gather};
+    layer_stages stages = {dispatch, up_projection(up), down_projection(down), layer_gather(p, dispatch, down)};
     stages.up.expected_rows = stages.down.expected_rows = at.expected_rows;
-    if (moe_stride(p.down.row_stride, p.intermediate) == p.intermediate) {
-        const int32_t column_bytes = p.hidden * (p.down.scales ? 1 : 2);
-        stages.up.next = {stages.down.weights, stages.down.expert_bytes, column_bytes};
-    }
     return stages;
 }
 
