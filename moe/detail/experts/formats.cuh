@@ -1,0 +1,208 @@
+// The weight formats. Each is one specialisation of `format`, which is all that a kernel knows of it.
+//
+// Narrow codes are widened to bf16 in registers, whatever the tokens' type: only bf16 has the range for every scale. A
+// lane takes a vector of 16 bytes of a row as it lies, so it is the tokens whose K is reordered to match.
+//
+//     id, bits        the moe_weight_format, and the size of a code
+//     scale_words     that a vector needs, at most: see vector_scales
+//     group_of        the place of a vector's first scale in its row of scales
+//     prepare         the factors for a vector
+//     widen           pair 4 * o + j of a vector, as bf16: of octet o, the two weights that pair_tokens puts in word j
+//     may_exceed      whether that must then be multiplied by factors.excess
+//     accum_scale     what the sums are still to be multiplied by, beside column_scale
+#pragma once
+
+#include "../element8.cuh"
+#include "../ptx/pairs.cuh"
+#include "scales.cuh"
+
+namespace moe_detail {
+
+// Pairs of bf16. A format leaves out those that it has no use for.
+struct widening_factors {
+    uint32_t factor;
+    uint32_t excess = bf16_ones; // anything else only for a scale far beyond any checkpoint's
+    uint32_t second_factor = 0;  // NVFP4's, for the vector's second half
+    uint32_t zero = 0, shift = 0;
+};
+
+MOE_DEVICE uint32_t bf16_pair_of(float value) {
+    const float values[] = {value, value};
+    return element<__nv_bfloat16>::narrow(values);
+}
+
+// The 16-bit types need no widening.
+template <typename Weight>
+struct format {
+    static_assert(is_same<Weight, __nv_bfloat16> || is_same<Weight, __half>,
+                  "Weight is T, __nv_fp8_e4m3, moe_mxfp4, moe_nvfp4, moe_int4 or moe_int8");
+    static constexpr moe_weight_format id = MOE_FORMAT_16_BIT;
+    static constexpr int bits = 16, scale_words = 0;
+    static constexpr float accum_scale = 1;
+};
+
+// A narrow float's bits go where bf16 has its sign, its lowest exponent bits and its top fraction bits. That is its
+// value times 2^-126 (E2M1) or 2^-120 (E4M3), subnormals included, and one multiplication does the rest.
+MOE_DEVICE uint32_t tiny_e2m1_pair(uint32_t word, int j) {
+    const uint32_t codes = j < 2 ? word : word >> 8;
+    // The product holds two copies of a code, one in place for the sign and one for the rest.
+    return (j % 2 ? (codes & 0x00F000F0) * 0x104 : (codes & 0x000F000F) * 0x1040) & 0x81C081C0;
+}
+
+// NaN comes out as 480.
+MOE_DEVICE uint32_t tiny_e4m3_pair(uint32_t word, int j) {
+    return prmt(word, 0, j ? 0xB3A2 : 0x9180) << 4 & 0x87F087F0;
+}
+
+// Sets the top bit of some byte if any code is NaN: only then does adding 1 carry into a sign.
+MOE_DEVICE uint32_t e4m3_nan_flags(uint32_t word) { return word ^ (word + 0x01010101); }
+
+template <>
+struct format<__nv_fp8_e4m3> {
+    static constexpr moe_weight_format id = MOE_FORMAT_FP8;
+    static constexpr int bits = 8, scale_words = 1;
+    static constexpr bool may_exceed = true;
+    static constexpr float accum_scale = 1;
+
+    MOE_DEVICE int group_of(const weight_matrix &, int vector) { return vector / (MOE_SCALE_BLOCK / vector_bytes); }
+    MOE_DEVICE float block_scale(const weight_matrix &w, uint32_t bits) {
+        return w.scales_columns ? 1.0F : decode_scale(w.scale_type, bits);
+    }
+
+    // One NaN spoils its whole column of the output, so it may as well spoil its vector's factor.
+    MOE_DEVICE widening_factors prepare(const weight_matrix &w, vector_scales scales, const uint32_t (&codes)[4]) {
+        const float scale = block_scale(w, scales.scale);
+        const bool fits = (__float_as_uint(scale) & INT32_MAX) < __float_as_uint(128.0F);
+        uint32_t flags = 0;
+#pragma unroll
+        for (const uint32_t word : codes) flags |= e4m3_nan_flags(word);
+        return {flags & 0x80808080 ? ~0U : bf16_pair_of(multiply(fits ? scale : 2.0F, 0x1p120F)),
+                fits ? bf16_ones : bf16_pair_of(multiply(scale, 0.5F))};
+    }
+    MOE_DEVICE uint32_t widen(const weight_matrix &, const uint32_t (&codes)[4], int pair, const widening_factors &by) {
+        return multiply_pairs(tiny_e4m3_pair(codes[pair / 2], pair % 2), by.factor);
+    }
+};
+
+template <>
+struct format<moe_mxfp4> {
+    static constexpr moe_weight_format id = MOE_FORMAT_MXFP4;
+    static constexpr int bits = 4, scale_words = 1;
+    static constexpr bool may_exceed = true;
+    static constexpr float accum_scale = 1;
+
+    MOE_DEVICE int group_of(const weight_matrix &, int vector) { return vector; }
+
+    // The factor is 2^(byte - 127 + 126), as far as bf16 goes.
+    MOE_DEVICE widening_factors prepare(const weight_matrix &, vector_scales scales, const uint32_t (&)[4]) {
+        constexpr uint32_t to_exponents = both_halves << 7;
+        const uint32_t byte = scales.scale & 0xFF, fitting = min(byte, 128U);
+        return {(fitting + 126) * to_exponents, byte == 255 ? ~0U : (byte - fitting + 127) * to_exponents};
+    }
+    MOE_DEVICE uint32_t widen(const weight_matrix &, const uint32_t (&codes)[4], int pair, const widening_factors &by) {
+        return multiply_pairs(tiny_e2m1_pair(codes[pair / 4], pair % 4), by.factor);
+    }
+};
+
+// A code times its scale has 6 significant bits, so bf16 holds it exactly.
+template <>
+struct format<moe_nvfp4> {
+    static constexpr moe_weight_format id = MOE_FORMAT_NVFP4;
+    static constexpr int bits = 4, scale_words = 1;
+    static constexpr bool may_exceed = false;
+    static constexpr float accum_scale = 0x1p8F; // a factor has room for 448 times 2^118, not 2^126
+
+    MOE_DEVICE int group_of(const weight_matrix &, int vector) { return 2 * vector; }
+    MOE_DEVICE widening_factors prepare(const weight_matrix &, vector_scales scales, const uint32_t (&)[4]) {
+        constexpr uint32_t two_to_119 = (127 + 119) * both_halves << 7;
+        const uint32_t partly = multiply_pairs(tiny_e4m3_pair(scales.scale, 0), two_to_119);
+        const uint32_t both = multiply_pairs(partly, e4m3_nan_flags(scales.scale) & 0x8080 ? ~0U : two_to_119);
+        return {__byte_perm(both, 0, 0x1010), bf16_ones, __byte_perm(both, 0, 0x3232)};
+    }
+    MOE_DEVICE uint32_t widen(const weight_matrix &, const uint32_t (&codes)[4], int pair, const widening_factors &by) {
+        return multiply_pairs(tiny_e2m1_pair(codes[pair / 4], pair % 4), pair < 8 ? by.factor : by.second_factor);
+    }
+};
+
+// From 128 to 256, bf16 counts in ones: so seven bits become a number by ORing them into 128.
+constexpr uint32_t bf16_128s = 0x4300 * both_halves;
+
+template <int Bits>
+struct integer_format {
+    static constexpr moe_weight_format id = Bits == 4 ? MOE_FORMAT_INT4 : MOE_FORMAT_INT8;
+    static constexpr int bits = Bits, scale_words = 2;
+    static constexpr bool may_exceed = false;
+    static constexpr float accum_scale = 1;
+
+    MOE_DEVICE int group_of(const weight_matrix &w, int vector) {
+        return w.group_reciprocal == UINT32_MAX ? vector : int(__umulhi(vector, w.group_reciprocal));
+    }
+
+    // `zero` is what `number` gives for the zero point.
+    MOE_DEVICE widening_factors prepare(const weight_matrix &w, vector_scales scales, const uint32_t (&)[4]) {
+        const uint32_t zero = w.zeros ? scales.zero_or_shift % (1 << Bits) : 1 << (Bits - 1);
+        widening_factors by = {bf16_pair_of(decode_scale(w.scale_type, scales.scale))};
+        by.zero = Bits == 4 ? bf16_128s + zero * both_halves : bf16_pair_of(float(int(zero) - 128));
+        by.shift = w.shifts ? bf16_pair_of(decode_scale(w.scale_type, scales.zero_or_shift)) : 0;
+        return by;
+    }
+
+    // The unsigned code, plus 128 (4 bits) or less 128 (8 bits). A signed code becomes one as its top bit flips.
+    MOE_DEVICE uint32_t number(const weight_matrix &w, const uint32_t (&codes)[4], int pair) {
+        if constexpr (Bits == 4)
+            return mask_and_flip(codes[pair / 4] >> pair % 4 * 4, 0x000F000F,
+                                 bf16_128s | (w.signed_codes ? 0x00080008 : 0));
+        // The top bit turns 128 into 256, or else not, and that is taken from 128 plus the other seven.
+        const uint32_t bytes = __byte_perm(codes[pair / 2], bf16_128s, pair % 2 ? 0x5352 : 0x5150);
+        return subtract_pairs(bytes & 0xFF7FFF7F, mask_and_flip(bytes, 0xFF80FF80, w.signed_codes ? 0 : 0x00800080));
+    }
+    MOE_DEVICE uint32_t widen(const weight_matrix &w, const uint32_t (&codes)[4], int pair,
+                              const widening_factors &by) {
+        return multiply_add_pairs(subtract_pairs(number(w, codes, pair), by.zero), by.factor, by.shift);
+    }
+};
+
+template <>
+struct format<moe_int4> : integer_format<4> {};
+template <>
+struct format<moe_int8> : integer_format<8> {};
+
+// Sets of 8 neighbouring weights in a vector. Each meets 16 bytes of a token.
+template <typename Weight>
+constexpr int vector_octets = vector_bytes / format<Weight>::bits;
+
+// Eight neighbouring elements of a token, as the four pairs of bf16 that `widen` makes of an octet.
+template <typename T, typename Weight>
+MOE_DEVICE void pair_tokens(uint4 octet, uint32_t (&pairs)[4]) {
+    const packed<T, 8> elements = {{octet.x, octet.y, octet.z, octet.w}};
+    constexpr bool apart = format<Weight>::bits == 4; // elements j and j + 4, or else neighbours
+    float values[8];
+    unpack(elements, values);
+#pragma unroll
+    for (int j = 0; j < 4; j++) {
+        const float pair[] = {values[apart ? j : 2 * j], values[apart ? j + 4 : 2 * j + 1]};
+        if constexpr (is_same<T, __half>)
+            pairs[j] = element<__nv_bfloat16>::narrow(pair);
+        else
+            pairs[j] = apart ? __byte_perm(elements.words[j / 2], elements.words[j / 2 + 2], j % 2 ? 0x7632 : 0x5410)
+                             : elements.words[j];
+    }
+}
+
+// Whether a column's f32 sum has a scale of its own to meet, and that scale.
+template <typename Weight>
+MOE_DEVICE bool has_column_scales(const weight_matrix &w) {
+    return format<Weight>::id == MOE_FORMAT_NVFP4 || (format<Weight>::id == MOE_FORMAT_FP8 && w.scales_columns);
+}
+
+template <typename Weight>
+MOE_DEVICE float column_scale(const weight_matrix &w, int expert, int column, int half) {
+    if constexpr (format<Weight>::id == MOE_FORMAT_FP8)
+        return decode_scale(w.scale_type,
+                            load_scale_bits(w.scales + scales_offset(w, expert, column, half), w.scale_bytes));
+    else
+        return multiply(w.global_scales ? w.global_scales[expert * w.halves + half] : 1.0F,
+                        format<Weight>::accum_scale);
+}
+
+} // namespace moe_detail
