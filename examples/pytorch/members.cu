@@ -22,6 +22,7 @@ extern "C" const member moe_torch_members[] = {
     CHOICE("max", MOE_GROUP_MAX), CHOICE("top2", MOE_GROUP_TOP2),
     CHOICE("silu", MOE_SILU), CHOICE("gelu", MOE_GELU), CHOICE("gelu_tanh", MOE_GELU_TANH), CHOICE("relu2", MOE_RELU2),
     CHOICE("gpt_oss", MOE_GPT_OSS),
+    CHOICE("situ", MOE_SITU),
     CHOICE("concat", MOE_GATE_CONCATENATED), CHOICE("interleaved", MOE_GATE_INTERLEAVED), CHOICE("none", MOE_GATE_NONE),
 
     FIELD(activation, function), FIELD(activation, gate), FIELD(activation, limit),

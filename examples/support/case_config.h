@@ -63,7 +63,7 @@ static inline void apply_line(config_line line, moe_layer_params *p) {
     else if (has_key(line, "score"))
         gating->score = (moe_score)read_choice(line, "softmax|topk_softmax|sigmoid|sqrt_softplus");
     else if (has_key(line, "activation"))
-        p->activation.function = (moe_activation_function)read_choice(line, "silu|gelu|gelu_tanh|relu2|gpt_oss");
+        p->activation.function = (moe_activation_function)read_choice(line, "silu|gelu|gelu_tanh|relu2|gpt_oss|situ");
     else if (has_key(line, "gate_up"))
         p->activation.gate = (moe_gate_layout)read_choice(line, "concat|interleaved|none");
     else fail("%s:%d: unknown key '%s'", line.path, line.number, line.key);

@@ -11,6 +11,7 @@ typedef enum moe_activation_function {
     MOE_GELU_TANH,
     MOE_RELU2,   /* max(g, 0) squared */
     MOE_GPT_OSS, /* g * sigmoid(1.702 g), times (up + 1) */
+    MOE_SITU,    /* Kimi-K3's: 4 tanh(g / 4) * sigmoid(g), times 25 tanh(up / 25) */
 } moe_activation_function;
 
 typedef enum moe_gate_layout {
@@ -32,7 +33,7 @@ typedef struct moe_activation {
 enum { MOE_ACTIVATION_REFUSALS(MOE_REFUSAL_CODE) };
 
 static inline moe_status moe_activation_check(moe_activation activation) {
-    if ((unsigned)activation.function > MOE_GPT_OSS) return MOE_BAD_ACTIVATION_FUNCTION;
+    if ((unsigned)activation.function > MOE_SITU) return MOE_BAD_ACTIVATION_FUNCTION;
     if ((unsigned)activation.gate > MOE_GATE_NONE) return MOE_BAD_ACTIVATION_GATE;
     if (!(activation.limit >= 0)) return MOE_BAD_ACTIVATION_LIMIT;
     return MOE_OK;

@@ -18,6 +18,13 @@ MOE_DEVICE float normal_distribution(float x) {
     return __float_as_int(x) < 0 ? tail : subtract(1.0F, tail);
 }
 
+// cap * tanh(x / cap). Near zero the exponential form cancels, so Taylor's series stands in for it there.
+MOE_DEVICE float soft_cap(float x, float cap) {
+    const float z = multiply(x, 1.0F / cap), z2 = multiply(z, z);
+    const float series = multiply_add(multiply_add(multiply_add(z2, -17.0F / 315, 2.0F / 15), z2, -1.0F / 3), z2, 1.0F);
+    return z2 < 0.0625F ? multiply(x, series) : multiply_add(sigmoid(add(z, z)), 2 * cap, -cap);
+}
+
 // Takes many values at once, so that the choice of function is one branch for them all.
 template <int N>
 MOE_DEVICE void apply_function(moe_activation_function function, float (&values)[N]) {
@@ -32,6 +39,9 @@ MOE_DEVICE void apply_function(moe_activation_function function, float (&values)
     } else if (function == MOE_GELU) {
 #pragma unroll
         for (float &g : values) g = multiply(g, normal_distribution(g));
+    } else if (function == MOE_SITU) {
+#pragma unroll
+        for (float &g : values) g = multiply(soft_cap(g, 4.0F), sigmoid(g));
     } else {
         // (1 + tanh(z)) / 2 is sigmoid(2z).
 #pragma unroll
@@ -53,7 +63,7 @@ MOE_DEVICE void to_gate_factor(moe_activation activation, float (&gate)[N]) {
 }
 
 MOE_DEVICE bool up_is_its_factor(moe_activation activation) {
-    return !has_limit(activation) && activation.function != MOE_GPT_OSS;
+    return !has_limit(activation) && activation.function != MOE_GPT_OSS && activation.function != MOE_SITU;
 }
 
 template <int N>
@@ -65,6 +75,9 @@ MOE_DEVICE void multiply_by_up_factor(moe_activation activation, float (&gate)[N
     if (activation.function == MOE_GPT_OSS) {
 #pragma unroll
         for (float &u : up) u = add(u, 1.0F);
+    } else if (activation.function == MOE_SITU) {
+#pragma unroll
+        for (float &u : up) u = soft_cap(u, 25.0F);
     }
 #pragma unroll
     for (int i = 0; i < N; i++) gate[i] = multiply(gate[i], up[i]);

@@ -17,7 +17,7 @@ Test(activation, every_function_matches_its_definition) {
     const float *up = random_array(F32, VALUES, 4), extremes[] = {0, 1e-30F, -1e-30F, 100, -100, 1e15F, -1e15F};
     for (int i = 0; i < COUNT(extremes); i++) gate[i] = extremes[i];
 
-    for (int function = MOE_SILU; function <= MOE_GPT_OSS; function++)
+    for (int function = MOE_SILU; function <= MOE_SITU; function++)
         for (int mode = 0; mode < 4; mode++) {
             const moe_activation activation = {function, mode & 1 ? MOE_GATE_NONE : MOE_GATE_CONCATENATED,
                                                mode & 2 ? 3.0F : 0.0F};
@@ -30,8 +30,20 @@ Test(activation, every_function_matches_its_definition) {
         }
 }
 
+Test(activation, situ_keeps_its_relative_accuracy_at_every_size) {
+    enum { VALUES = 200 };
+    float values[VALUES];
+    for (int i = 0; i < VALUES; i++) values[i] = i ? values[i - 1] * 1.15F : 1e-9F;
+    const moe_activation situ = {.function = MOE_SITU};
+    const float *got = run(situ, values, values, VALUES);
+    for (int i = 0; i < VALUES; i++) {
+        const double want = reference_activation(situ, (double[]){values[i], values[i]}, 1, 0);
+        expect(is_close(got[i], want, 2e-6 * want), "%g gives %g, not %g", values[i], got[i], want);
+    }
+}
+
 Test(activation, nan_survives_the_limit) {
-    for (int function = MOE_SILU; function <= MOE_GPT_OSS; function++) {
+    for (int function = MOE_SILU; function <= MOE_SITU; function++) {
         const moe_activation activation = {.function = function, .limit = 7};
         const float *got = run(activation, (float[]){NAN, 1}, (float[]){1, NAN}, 2);
         expect(isnan(got[0]) && isnan(got[1]), "function %d gives %g and %g", function, got[0], got[1]);
@@ -39,7 +51,7 @@ Test(activation, nan_survives_the_limit) {
 }
 
 Test(activation, bad_fields_are_named) {
-    expect_refusal(moe_activation_check((moe_activation){.function = MOE_GPT_OSS + 1}), "activation.function");
+    expect_refusal(moe_activation_check((moe_activation){.function = MOE_SITU + 1}), "activation.function");
     expect_refusal(moe_activation_check((moe_activation){.gate = MOE_GATE_NONE + 1}), "activation.gate");
     expect_refusal(moe_activation_check((moe_activation){.limit = -1}), "activation.limit");
     expect_refusal(moe_activation_check((moe_activation){.limit = NAN}), "activation.limit");

@@ -13,6 +13,7 @@ static double function_value(moe_activation_function function, double g) {
     case MOE_GELU_TANH: return g * (1 + tanh(sqrt(2 / acos(-1)) * (g + 0.044715 * g * g * g))) / 2;
     case MOE_RELU2: return g < 0 ? 0 : g * g;
     case MOE_GPT_OSS: return g / (1 + exp(-1.702 * g));
+    case MOE_SITU: return 4 * tanh(g / 4) / (1 + exp(-g));
     }
     return NAN;
 }
@@ -27,6 +28,7 @@ static factors factors_of(moe_activation activation, const double *row, int64_t 
     const double u = row[interleaved ? 2 * index + 1 : outputs + index];
     result.up = (fabs(u) > limit ? copysign(limit, u) : u);
     if (activation.function == MOE_GPT_OSS) result.up += 1;
+    if (activation.function == MOE_SITU) result.up = 25 * tanh(result.up / 25);
     return result;
 }
 
