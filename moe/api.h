@@ -3,6 +3,8 @@
 #define MOE_API_H
 
 #include "api/activation.h"
+#include "api/backward.h"
+#include "api/balance.h"
 #include "api/core.h"
 #include "api/dispatch.h"
 #include "api/experts.h"
@@ -34,6 +36,8 @@ static inline const char *moe_status_message(moe_status status) {
         MOE_DISPATCH_REFUSALS(MOE_REFUSAL_CASE)
         MOE_ROUTER_REFUSALS(MOE_REFUSAL_CASE)
         MOE_LAYER_REFUSALS(MOE_REFUSAL_CASE)
+        MOE_BACKWARD_REFUSALS(MOE_REFUSAL_CASE)
+        MOE_BALANCE_REFUSALS(MOE_REFUSAL_CASE)
     case MOE_OK: return "success";
     default: return status > 0 ? "a CUDA error: pass the status to cudaGetErrorString" : "not a moe_status";
     }
