@@ -18,7 +18,7 @@ static void choose_gating(dispatch_case *c, int tokens) {
     if (one_in(3)) {
         c->expert_map = one_in(2);
         g->first_expert = c->expert_map ? 0 : random_between(0, g->experts - 1);
-        g->local_experts = random_between(0, g->experts - g->first_expert);
+        g->local_experts = random_between(c->expert_map, g->experts - g->first_expert);
     }
     c->finished = one_in(6), c->live_tokens = one_in(6), c->dense = one_in(5);
     c->logits = one_in(2) ? EVEN : (logit_pattern)random_between(0, LOGIT_PATTERNS - 1);

@@ -39,6 +39,8 @@ static backward_case random_backward(gating_types types, int tokens, int experts
     p->ids = hostile_ids(types.id_size, tokens * moe_stride(p->ids_stride, top_k), experts);
     p->weight_gradients =
         random_array(types.weight, tokens * moe_stride(p->weight_gradients_stride, gradients_width(p)), 1);
+    if (one_in(4)) p->soft_cap = 3;
+    if (one_in(4)) p->logit_bias = random_array(F32, experts, 1);
     return c;
 }
 
@@ -50,6 +52,7 @@ static void *run_backward(backward_function *function, const backward_case *c) {
                   p.score, p.renormalize, p.epsilon, p.dense_gradients);
     const size_t shift = c->shift * number_size(types.logit);
     p.logits = to_device_shifted(p.logits, rows_bytes(types.logit, p.tokens, p.logits_stride, p.experts), shift);
+    p.logit_bias = to_device_shifted(p.logit_bias, p.experts * sizeof(float), 0);
     p.ids = to_device(p.ids, p.tokens * moe_stride(p.ids_stride, p.top_k) * types.id_size);
     p.weight_gradients = to_device(p.weight_gradients,
                                    rows_bytes(types.weight, p.tokens, p.weight_gradients_stride, gradients_width(&p)));
@@ -170,7 +173,7 @@ Test(backward, any_logits_give_finite_gradients_and_fast_math_changes_no_bit) {
 }
 
 Test(backward, a_large_batch_gives_each_token_the_bits_that_it_gets_alone) {
-    enum { TOKENS = 4101, EXPERTS = 40, TOP_K = 20, FIRST = TOKENS - 70, ROW_BYTES = EXPERTS * sizeof(float) };
+    enum { TOKENS = 501, EXPERTS = 40, TOP_K = 20, FIRST = TOKENS - 70, ROW_BYTES = EXPERTS * sizeof(float) };
     const float *logits = random_array(F32, TOKENS * EXPERTS, 2), *gradients = random_array(F32, TOKENS * TOP_K, 1);
     const int32_t *ids = hostile_ids(sizeof(int32_t), TOKENS * TOP_K, EXPERTS);
     backward_case c = {.types = plain_types(F32),

@@ -25,8 +25,14 @@ static const moe_score scores[] = {MOE_SCORE_SOFTMAX, MOE_SCORE_TOPK_SOFTMAX, MO
                                    MOE_SCORE_SQRT_SOFTPLUS};
 static inline gating_types plain_types(number_type logit) { return (gating_types){logit, F32, sizeof(int32_t)}; }
 
+enum { MANY_TOKENS = 8193 }; /* the fewest that narrow teams take */
+
 enum { TYPE_COMBINATIONS = 18 };
 gating_types nth_types(int index);
+static inline int max_experts(gating_types types) {
+    return types.weight == F32 && types.id_size == sizeof(int32_t) ? MOE_GATING_MOST_EXPERTS
+                                                                   : GATING_OTHER_TYPES_EXPERTS;
+}
 
 /* The bytes from the first row's start to the last row's end. */
 size_t rows_bytes(number_type type, int rows, int64_t stride, int width);

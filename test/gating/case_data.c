@@ -64,8 +64,15 @@ static void draw_groups(moe_gating_params *p) {
 
 static void draw_expert_parallelism(moe_gating_params *p) {
     if (one_in(4)) {
-        int32_t *map = host_zeros(p->experts * sizeof *map);
-        for (int e = 0; e < p->experts; e++) map[e] = one_in(2) ? -1 : one_in(20) ? 1 << 30 : p->local_experts++;
+        if (one_in(2)) p->replica_maps = random_between(1, 3);
+        const int maps = moe_max(p->replica_maps, 1);
+        int32_t *map = host_zeros(maps * p->experts * sizeof *map);
+        for (int row = 0; row < maps; row++) {
+            int held = 0;
+            for (int e = 0; e < p->experts; e++)
+                map[row * p->experts + e] = one_in(2) ? -1 : one_in(20) ? 1 << 30 : held++;
+            p->local_experts = moe_max(p->local_experts, moe_max(held, 1));
+        }
         p->expert_map = map;
     } else if (one_in(3)) {
         p->first_expert = random_between(0, p->experts - 1);
@@ -106,5 +113,11 @@ gating_case random_case(gating_types types, int tokens, int experts, int top_k) 
     if (one_in(2)) draw_expert_parallelism(p);
     if (one_in(4)) p->shared_experts = random_between(1, 3);
     if (p->shared_experts) p->shared_weight = RANDOM_CHOICE(scales);
+    if (one_in(10)) {
+        /* An f32 sum keeps little of a bias beside a huge logit, so the two meet only under a cap. */
+        p->soft_cap = one_in(2) ? 8 : 0;
+        if (p->soft_cap == 0) p->logits = random_array(types.logit, tokens * moe_stride(p->logits_stride, experts), 2);
+        if (p->soft_cap == 0 || one_in(2)) p->logit_bias = random_array(F32, experts, 1);
+    }
     return c;
 }

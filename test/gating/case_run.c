@@ -25,11 +25,13 @@ static void describe(const gating_case *c) {
     const moe_gating_params *p = &c->p;
     describe_case(
         "%s to %s and %zu-byte ids, shift %d, stride %d; T %d, E %d, k %d + %d; score %d, renormalize %d, epsilon %g, "
-        "scale %g; bias %d, groups %d of %d by %d, given %d; first %d, local %d, map %d, finished %d, live %d",
+        "scale %g; bias %d, groups %d of %d by %d, given %d; first %d, local %d, map %d, finished %d, live %d; "
+        "cap %g, logit bias %d, replica maps %d",
         number_name(c->types.logit), number_name(c->types.weight), c->types.id_size, c->shift, (int)p->logits_stride,
         p->tokens, p->experts, p->top_k, p->shared_experts, p->score, p->renormalize, p->epsilon, p->scale,
         !!p->select_bias, p->top_groups, p->groups, p->group_score, !!p->given_ids, p->first_expert, p->local_experts,
-        !!p->expert_map, !!p->finished, p->live_tokens ? *p->live_tokens : p->tokens);
+        !!p->expert_map, !!p->finished, p->live_tokens ? *p->live_tokens : p->tokens, p->soft_cap, !!p->logit_bias,
+        p->replica_maps);
 }
 
 moe_gating_params device_params(const gating_case *c) {
@@ -42,7 +44,8 @@ moe_gating_params device_params(const gating_case *c) {
                                  c->shift * logit_size);
     p.given_ids = input(c, p.given_ids, moe_max(live * p.top_k, 1), c->types.id_size);
     p.select_bias = input(c, p.select_bias, p.experts, sizeof(float));
-    p.expert_map = input(c, p.expert_map, p.experts, sizeof(int32_t));
+    p.logit_bias = input(c, p.logit_bias, p.experts, sizeof(float));
+    p.expert_map = input(c, p.expert_map, moe_max(p.replica_maps, 1) * p.experts, sizeof(int32_t));
     p.finished = input(c, p.finished, p.tokens, sizeof(bool));
     p.live_tokens = input(c, p.live_tokens, 1, sizeof(int32_t));
     p.ids = output(c, slot_count(c), c->types.id_size, ID_POISON);

@@ -5,9 +5,9 @@
 #define IDS(...) ((const int32_t[]){__VA_ARGS__})
 #define BIAS(...) ((const float[]){__VA_ARGS__})
 
-/* One row in every logit type: alone, and as each token of a batch that takes the narrowest teams. */
+/* One row in every logit type: alone, and as each token of a batch. */
 static void expect_routing(moe_gating_params p, const double *logits, const int32_t *ids, const double *weights) {
-    const int batches[] = {1, 1024}, slots = moe_gating_slots(&p);
+    const int batches[] = {1, 130}, slots = moe_gating_slots(&p);
     for (int i = 0; i < COUNT(float_types) * COUNT(batches); i++) {
         gating_case c = {.types = plain_types(float_types[i / COUNT(batches)]), .p = p};
         c.p.tokens = p.given_ids ? 1 : batches[i % COUNT(batches)];
@@ -132,9 +132,10 @@ Test(edge_cases, given_ids_never_read_outside_the_map) {
 Test(edge_cases, other_ranks_experts_keep_their_weights_and_shared_slots_follow) {
     moe_gating_params p = {EXPERTS(6, 4),      .renormalize = true, .scale = 4,        .first_expert = 2,
                            .local_experts = 2, .shared_experts = 2, .shared_weight = 3};
-    expect_routing(p, VALUES(0, 1, 1, 1, 1, 0), IDS(-1, 0, 1, -1, 2, 3), VALUES(1, 1, 1, 1, 3, 3));
+    expect_routing(p, VALUES(0, 0, 1, 1, 1, 1), IDS(0, 1, -1, -1, 2, 3), VALUES(1, 1, 1, 1, 3, 3));
+    expect_routing(p, VALUES(0, 1, 1, 1, 1, 0), IDS(-1, 0, 1, -1, -1, -1), VALUES(1, 1, 1, 1, 3, 3));
     p.skip_with_experts = true;
-    expect_routing(p, VALUES(0, 1, 1, 1, 1, 0), IDS(8, 0, 1, 8, 2, 3), VALUES(1, 1, 1, 1, 3, 3));
+    expect_routing(p, VALUES(0, 1, 1, 1, 1, 0), IDS(8, 0, 1, 8, 8, 8), VALUES(1, 1, 1, 1, 3, 3));
 }
 
 Test(edge_cases, weights_saturate_in_every_type) {

@@ -15,11 +15,13 @@ static gating_case softmax_router(number_type type, int tokens, int experts) {
                                .renormalize = true}};
 }
 
-Test(launches, few_tokens_of_up_to_256_experts_take_the_latency_kernel) {
+Test(launches, a_warp_takes_a_token_until_tokens_are_many) {
     const struct {
         int tokens, experts;
-        bool latency;
-    } shapes[] = {{1, 256, true}, {1, 257, false}, {1023, 8, true}, {1024, 8, false}};
+        const char *kernel;
+        int blocks;
+    } shapes[] = {{1, 1024, "registers", 1},  {1, 1028, "general", 1},      {1, 126, "general", 1},
+                  {128, 8, "registers", 128}, {8192, 8, "registers", 2048}, {MANY_TOKENS, 8, "registers", 513}};
     for (int i = 0; i < COUNT(shapes); i++) {
         const gating_case c = softmax_router(BF16, shapes[i].tokens, shapes[i].experts);
         const moe_gating_params p = device_params(&c);
@@ -27,26 +29,9 @@ Test(launches, few_tokens_of_up_to_256_experts_take_the_latency_kernel) {
         expect_ok(gating_BF16_F32_32(&p, launch));
         const capture graph = end_capture(launch);
         cr_assert_eq(graph.launches, 1);
-        cr_assert_eq(blocks_launched(&graph, "latency"), shapes[i].latency ? shapes[i].tokens : 0);
+        cr_assert_eq(blocks_launched(&graph, shapes[i].kernel), shapes[i].blocks);
         replay(&graph);
         expect_reference(&c, fetch_result(&c, &p));
-    }
-}
-
-Test(launches, many_tokens_meet_their_instruction_targets) {
-    if (!moe_emulator_counts || CUDART_VERSION < 13000) cr_skip_test("the targets are emulator counts of CUDA 13 PTX");
-    const struct {
-        number_type type;
-        int experts, target;
-    } shapes[] = {{BF16, 128, 130}, {BF16, 256, 240}, {F32, 128, 260}, {BF16, 160, 163}};
-    for (int i = 0; i < COUNT(shapes); i++) {
-        const gating_case c = softmax_router(shapes[i].type, 1024, shapes[i].experts);
-        const moe_launch_counts *counts = NULL;
-        moe_emulator_reset_counts();
-        run_case(&c);
-        cr_assert_eq(moe_emulator_counts(&counts), 1);
-        expect(counts->instructions / 1024.0 <= shapes[i].target, "%g instructions a token",
-               counts->instructions / 1024.0);
     }
 }
 
@@ -88,7 +73,7 @@ Test(launches, so_does_compute_80_code_on_a_newer_chip) {
 }
 
 Test(launches, more_tokens_than_a_grid_dimension_holds) {
-    gating_case c = softmax_router(BF16, 66000, 3);
+    gating_case c = softmax_router(BF16, 66000, 4);
     c.p.top_k = 2;
     cr_assert_eq(check_case(&c), c.p.tokens);
 }

@@ -41,7 +41,7 @@ Test(modes, the_routers_of_real_models_on_few_and_many_tokens) {
         {512, 22, MOE_SCORE_SIGMOID, true, .bias = true},
         {896, 16, MOE_SCORE_SIGMOID, true, .bias = true},
     };
-    const int batches[] = {5, 1027};
+    const int batches[] = {5, 259};
     for (int i = 0; i < COUNT(models) * COUNT(batches); i++) {
         const __typeof__(*models) *m = models + i / COUNT(batches);
         const int tokens = batches[i % COUNT(batches)];

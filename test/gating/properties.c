@@ -2,17 +2,20 @@
 #include "gating/case.h"
 #include "support/schedule.h"
 
-static gating_case random_shape(gating_types types, int tokens) {
+static gating_case random_shape(gating_types types, int tokens, int most_experts) {
     const int common[] = {8, 16, 24, 40, 64, 96, 128, 160, 256, 288, 384, 512, 896, 1024, 1280};
-    const int experts = one_in(2) ? RANDOM_CHOICE(common) : random_between(1, one_in(4) ? 1400 : 70);
-    return random_case(types, tokens, experts, random_between(1, moe_min(experts, one_in(6) ? 70 : 10)));
+    int experts = 0;
+    do experts = one_in(3) ? random_between(1, one_in(4) ? 1400 : 70) : RANDOM_CHOICE(common);
+    while (experts > moe_min(most_experts, max_experts(types)));
+    return random_case(types, tokens, experts, random_between(1, moe_min(experts, one_in(3) ? 45 : 10)));
 }
 
 UNDER_SEVERAL_SCHEDULES(any_call_matches_the_reference) {
     int tokens = 0, compared = 0;
     for (int seed = 0; seed < 300; seed++) {
         random_seed(first_seed + seed);
-        const gating_case c = random_shape(nth_types(seed), random_between(1, 9));
+        const gating_types types = seed % 2 ? nth_types(seed / 2) : plain_types(float_types[seed % 3]);
+        const gating_case c = random_shape(types, random_between(1, 9), INT32_MAX);
         tokens += c.p.tokens;
         compared += check_case(&c);
         release_buffers();
@@ -21,7 +24,7 @@ UNDER_SEVERAL_SCHEDULES(any_call_matches_the_reference) {
 }
 
 Test(properties, large_batches_match_the_reference) {
-    const int batches[] = {1023, 1024, 1031, 2500};
+    const int batches[] = {128, 129, 1031};
     for (int seed = 0; seed < 20; seed++) {
         random_seed(1000 + seed);
         const int experts = random_between(1, 100);
@@ -50,19 +53,41 @@ static void expect_fused(const gating_case *c, fused_gating fused, gating_result
         expect(ids[i] == (wanted[i] < moe_gating_id_count(&p) ? wanted[i] : -1), "slot %d has id %d", i, ids[i]);
 }
 
-UNDER_SEVERAL_SCHEDULES(teams_of_every_size_give_the_same_bits) {
-    for (int seed = 0; seed < 45; seed++) {
+UNDER_SEVERAL_SCHEDULES(fused_kernels_get_the_same_bits_in_registers_and_on_the_general_path) {
+    for (int seed = 0; seed < 90; seed++) {
         random_seed(first_seed + 2000 + seed);
-        const gating_case c = random_shape(plain_types(float_types[seed % 3]), random_between(17, 34));
-        const gating_result whole_warps = run_case(&c);
-        expect_reference(&c, whole_warps);
-        /* Wider rows have only the wider teams. */
-        for (int lanes = 16; lanes >= 1 && lanes * 128 > c.p.experts; lanes /= 2) {
-            const fused_gating fused = {.warps = random_between(1, 3),
-                                        .planned_warps = moe_ceil_div(c.p.tokens * lanes, 32),
-                                        .publish = !one_in(4)};
-            expect_fused(&c, fused, whole_warps);
-        }
+        const gating_case c = random_shape(plain_types(float_types[seed % 3]), random_between(5, 12), INT32_MAX);
+        const gating_result alone = run_case(&c);
+        expect_reference(&c, alone);
+        for (int general = c.p.experts > GATING_OTHER_BUILDS_EXPERTS; general <= 1; general++)
+            expect_fused(&c, (fused_gating){.warps = random_between(1, 3), .general = general, .publish = !one_in(4)},
+                         alone);
+        release_buffers();
+    }
+}
+
+Test(properties, narrow_teams_give_the_bits_of_whole_warps) {
+    enum { FEW = 600 };
+    const int experts[] = {8, 40, 64, 100, 128};
+    for (int seed = 0; seed < 10; seed++) {
+        random_seed(6000 + seed);
+        gating_case c;
+        do c = random_case(plain_types(float_types[seed % 3]), FEW, experts[seed % 5], seed < 5 ? 8 : seed - 3);
+        while (c.shift || c.p.logits_stride || c.p.given_ids || c.p.select_bias || c.p.groups || c.p.soft_cap > 0 ||
+               c.p.logit_bias);
+        const gating_result few = run_case(&c);
+        expect_reference(&c, few);
+
+        gating_case many = c;
+        const size_t row_bytes = rows_bytes(c.types.logit, 1, 0, c.p.experts);
+        char *logits = host_zeros(MANY_TOKENS * row_bytes);
+        for (int t = 0; t < MANY_TOKENS; t++)
+            memcpy(logits + t * row_bytes, (const char *)c.p.logits + t % FEW * row_bytes, row_bytes);
+        many.p.tokens = MANY_TOKENS, many.p.logits = logits;
+        if (c.p.finished) many.p.finished = memcpy(host_zeros(MANY_TOKENS), c.p.finished, FEW);
+        const gating_result got = run_case(&many);
+        expect_same_result(&c, got, few);
+        expect_reference(&many, got);
         release_buffers();
     }
 }
@@ -82,7 +107,7 @@ Test(properties, groups_of_every_layout_match_the_reference) {
         c.p.group_score = i % 2 && size > 1 ? MOE_GROUP_TOP2 : MOE_GROUP_MAX;
         const gating_result got = run_case(&c);
         expect_reference(&c, got);
-        expect_fused(&c, (fused_gating){.warps = 1, .publish = true}, got);
+        expect_fused(&c, (fused_gating){.warps = 1, .general = true, .publish = true}, got);
         release_buffers();
     }
 }
@@ -91,8 +116,16 @@ Test(properties, fast_math_changes_no_bit) {
     gating_function *const functions[] = {fast_math_gating_F32, fast_math_gating_F16, fast_math_gating_BF16};
     for (int seed = 0; seed < 200; seed++) {
         random_seed(3000 + seed);
-        gating_case c = random_shape(plain_types(float_types[seed % 3]), 6);
-        if (seed % 20 == 0) c = random_case(c.types, 1024, 48, 6);
+        gating_case c = random_shape(plain_types(float_types[seed % 3]), 6, GATING_OTHER_BUILDS_EXPERTS);
+        if (seed < 3)
+            c = (gating_case){c.types,
+                              {.logits = hostile_rows(c.types.logit, MANY_TOKENS, 0, 48),
+                               .tokens = MANY_TOKENS,
+                               .experts = 48,
+                               .top_k = 6},
+                              false,
+                              false,
+                              0};
         /* Subnormal weights, which a flushing instruction would lose. */
         if (one_in(4)) c.p.scale = 1e-39F;
         if (c.p.renormalize && one_in(4)) c.p.epsilon = 1e-39F;
@@ -104,10 +137,10 @@ Test(properties, fast_math_changes_no_bit) {
 Test(properties, replaying_the_chosen_ids_gives_the_same_weights) {
     for (int seed = 0; seed < 120; seed++) {
         random_seed(4000 + seed);
-        gating_case c = random_shape(nth_types(seed), 4);
+        gating_case c = random_shape(seed % 2 ? nth_types(seed / 2) : plain_types(float_types[seed % 3]), 4, INT32_MAX);
         c.p.given_ids = c.p.expert_map = NULL;
         c.p.finished = NULL;
-        c.p.first_expert = c.p.local_experts = c.p.shared_experts = 0;
+        c.p.first_expert = c.p.local_experts = c.p.shared_experts = c.p.replica_maps = 0;
         c.p.shared_weight = 0;
         const gating_result chosen = run_case(&c);
         c.p.given_ids = chosen.ids;

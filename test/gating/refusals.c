@@ -2,8 +2,8 @@
 #include "support/capture.h"
 
 /* No call here launches anything, so nothing follows these pointers. */
-static _Alignas(16) char memory[32];
-static void *const aligned = memory, *const other = memory + 16, *const odd = memory + 1;
+static _Alignas(16) char memory[1024];
+static void *const aligned = memory, *const other = memory + 256, *const odd = memory + 1;
 
 /* The changes spoil the params `p`, which start as `valid`. */
 #define expect_refused(call, field, ...)                                                                               \
@@ -34,16 +34,21 @@ static void *const aligned = memory, *const other = memory + 16, *const odd = me
     expect_refused(call, "logits is", p.logits = odd);                                                                 \
     expect_refused(call, "logits_stride", p.logits_stride = 15);                                                       \
     expect_refused(call, "logits_stride", p.logits_stride = -16);                                                      \
+    expect_refused(call, "logits_stride", p.logits_stride = INT64_MAX / 2);                                            \
+    expect_refused(call, "soft_cap", p.soft_cap = -1);                                                                 \
+    expect_refused(call, "soft_cap", p.soft_cap = INFINITY);                                                           \
+    expect_refused(call, "soft_cap", p.soft_cap = NAN);                                                                \
+    expect_refused(call, "logit_bias", p.logit_bias = odd);                                                            \
     expect_refused(call, "ids is", p.ids = NULL);                                                                      \
     expect_refused(call, "ids is", p.ids = memory + 4)
 
 Test(refusals, gating_names_the_field_and_launches_nothing) {
     moe_gating_params valid = {
-        .logits = aligned, .ids = aligned, .weights = aligned, .tokens = 2, .experts = 16, .top_k = 4};
+        .logits = aligned, .ids = memory + 512, .weights = memory + 768, .tokens = 2, .experts = 16, .top_k = 4};
     gating_function *const call = gating_BF16_F32_64;
     const moe_launch launch = begin_capture(0);
     expect_scoring_refusals(call);
-    expect_refused(gating_up_to_64, "MaxExperts", p.experts = 65);
+    expect_refused(call, "MaxExperts", p.tokens = 1, p.experts = GATING_OTHER_TYPES_EXPERTS + 1);
     expect_refused(call, "weights", p.weights = NULL);
     expect_refused(call, "weights", p.weights = memory + 2);
     expect_refused(call, "select_bias", p.select_bias = odd);
@@ -71,6 +76,15 @@ Test(refusals, gating_names_the_field_and_launches_nothing) {
     expect_refused(call, "shared_weight", p.shared_weight = 2);
     expect_refused(call, "shared_weight", p.shared_experts = 1, p.shared_weight = NAN);
     expect_refused(call, "probabilities", p.probabilities = odd);
+    expect_refused(call, "local_experts", p.expert_map = other, p.shared_experts = 1);
+    expect_refused(call, "replica_maps", p.replica_maps = 2);
+    expect_refused(call, "replica_maps", p.expert_map = other, p.replica_maps = -1);
+    expect_refused(call, "replica_maps", p.expert_map = other, p.replica_maps = INT32_MAX);
+    expect_refused(call, "ids, weights", p.weights = p.ids);
+    expect_refused(call, "ids, weights", p.weights = (int64_t *)p.ids + 7);
+    expect_refused(call, "mask and probabilities", p.mask = p.probabilities = other);
+    expect_refused(call, "overlaps logits", p.probabilities = aligned);
+    expect_refused(call, "given_ids", p.given_ids = (int64_t *)p.ids + 1);
     const moe_gating_params no_tokens = {.experts = 3, .top_k = 1};
     expect_ok(call(&no_tokens, launch));
     cr_assert_eq(end_capture(launch).launches, 0);
@@ -93,6 +107,9 @@ Test(refusals, the_backward_pass_names_the_field_and_launches_nothing) {
     expect_refused(call, "weight_gradients_stride", p.weight_gradients_stride = 4, p.dense_gradients = true);
     expect_refused(call, "logit_gradients is", p.logit_gradients = odd);
     expect_refused(call, "logit_gradients_stride", p.logit_gradients_stride = 15);
+    expect_refused(call, "ids_stride", p.ids_stride = INT64_MAX / 2);
+    expect_refused(call, "weight_gradients_stride", p.weight_gradients_stride = INT64_MAX / 2);
+    expect_refused(call, "logit_gradients_stride", p.logit_gradients_stride = INT64_MAX / 2);
     const moe_gating_backward_params no_tokens = {.experts = 3, .top_k = 1};
     expect_ok(call(&no_tokens, launch));
     cr_assert_eq(end_capture(launch).launches, 0);
@@ -109,6 +126,8 @@ Test(refusals, softmax_names_the_field_and_launches_nothing) {
     expect_refused(softmax_F16, "out is", p.out = odd);
     expect_refused(softmax_F16, "in_stride is", p.in_stride = 15);
     expect_refused(softmax_F16, "out_stride", p.out_stride = 15);
+    expect_refused(softmax_F16, "in_stride is", p.in_stride = INT64_MAX / 2);
+    expect_refused(softmax_F16, "out_stride", p.out_stride = INT64_MAX / 2);
     expect_refused(softmax_F16, "out_stride", p.out = aligned, p.out_stride = 32);
     const moe_softmax_params no_rows = {.width = 3}, no_width = {.rows = 3};
     expect_ok(softmax_F16(&no_rows, launch));

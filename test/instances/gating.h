@@ -19,12 +19,13 @@
     MOE_DECLARE(gating_backward_##logit##_##weight##_##id, gating_backward);
 GATING_EACH_TYPE(GATING_DECLARE)
 
-MOE_DECLARE(gating_up_to_64, gating); /* f32, as are its weights */
+/* MaxExperts: the most there is with f32 weights and int32 ids, and these for other types and for the other builds. */
+enum { GATING_OTHER_TYPES_EXPERTS = 128, GATING_OTHER_BUILDS_EXPERTS = 256 };
 
 /* One block gates every token, as a fused kernel does. Weights are f32 and ids int32. */
 typedef struct fused_gating {
     int warps;
-    int planned_warps; /* from 0 to the number of tokens, for teams from the narrowest to the widest */
+    bool general; /* even where registers would serve; needed beyond GATING_OTHER_BUILDS_EXPERTS */
     bool publish;
     int32_t *ids; /* [tokens, slots], from the callback */
     float *weights;
@@ -38,6 +39,9 @@ typedef struct fused_gating {
     MOE_DECLARE(fast_math_gating_backward_##logit, gating_backward);                                                   \
     MOE_C_LINKAGE moe_status fused_gating_##logit(const moe_gating_params *p, fused_gating fused);
 GATING_EACH_LOGIT(GATING_DECLARE_BY_LOGIT)
+
+/* The local id of each slot, from the global ids in p->given_ids, as a layer with a router of its own finds them. */
+MOE_C_LINKAGE moe_status localize_ids(const moe_gating_params *p);
 
 /* Lets the next kernel start, and only then copies. */
 MOE_C_LINKAGE moe_status copy_late(float *destination, const float *source, int count, moe_launch launch);

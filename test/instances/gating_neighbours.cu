@@ -7,20 +7,22 @@ using namespace moe_detail;
 
 template <typename Logit>
 static __global__ void fused_kernel(const gating::job job, const fused_gating fused) {
-    extern __shared__ uint4 scratch[];
+    char *scratch = dynamic_shared<char>() + warp_index() * job.scratch_bytes;
     wait_for_predecessor();
-    const auto keep = [&](int token, int slot, int id, float weight) {
-        fused.ids[token * moe_gating_slots(&job.p) + slot] = id;
-        fused.weights[token * moe_gating_slots(&job.p) + slot] = weight;
-    };
-    gating::gate_tokens<Logit, float, int32_t>(job, 0, job.p.tokens, fused.publish, scratch, keep);
+    for (int token = warp_index(); token < job.p.tokens; token += fused.warps)
+        gating::gate_token<Logit, GATING_OTHER_BUILDS_EXPERTS, float, int32_t>(
+            job, token, fused.publish, scratch, [&](int slot, int id, float weight) {
+                fused.ids[token * moe_gating_slots(&job.p) + slot] = id;
+                fused.weights[token * moe_gating_slots(&job.p) + slot] = weight;
+            });
 }
 
 template <typename Logit>
 static moe_status launch_fused(const moe_gating_params *p, fused_gating fused) {
     MOE_TRY((gating::check<Logit, MOE_GATING_MOST_EXPERTS, float, int32_t>(p)));
-    const gating::job job = gating::make_job<Logit>(*p, fused.planned_warps);
-    return launch_kernel(fused_kernel<Logit>, {1, fused.warps * warp_size, gating::scratch_bytes(job, fused.warps)}, {},
+    gating::job job = gating::make_job<Logit>(*p);
+    if (fused.general) gating::move_to_scratch(job);
+    return launch_kernel(fused_kernel<Logit>, {1, fused.warps * warp_size, size_t(fused.warps) * job.scratch_bytes}, {},
                          job, fused);
 }
 
@@ -29,6 +31,16 @@ static moe_status launch_fused(const moe_gating_params *p, fused_gating fused) {
         return launch_fused<GATING_TYPE_##logit>(p, fused);                                                            \
     }
 GATING_EACH_LOGIT(DEFINE)
+
+static __global__ void localize_kernel(const moe_gating_params p) {
+    const int token = int(blockIdx.x), slot = int(threadIdx.x);
+    static_cast<int32_t *>(p.ids)[token * moe_gating_slots(&p) + slot] =
+        gating::local_id_of_slot(p, token, static_cast<const int32_t *>(p.given_ids) + token * p.top_k, slot);
+}
+
+moe_status localize_ids(const moe_gating_params *p) {
+    return launch_kernel(localize_kernel, {p->tokens, moe_gating_slots(p)}, {}, gating::with_defaults(*p));
+}
 
 static __global__ void copy_late_kernel(float *destination, const float *source, int count) {
     wait_for_predecessor();

@@ -38,8 +38,19 @@ static void score_row(const moe_gating_params *p, number_type type, const double
     if (p->score == MOE_SCORE_SOFTMAX) reference_softmax(type, scores, p->experts);
 }
 
-void reference_gating_weights(const moe_gating_params *p, number_type logit_type, const double *logits,
+/* The caller frees the result. */
+static double *adjusted_row(const moe_gating_params *p, const double *logits) {
+    double *row = malloc(p->experts * sizeof *row);
+    for (int e = 0; e < p->experts; e++) {
+        row[e] = p->soft_cap > 0 ? p->soft_cap * tanh(logits[e] / p->soft_cap) : logits[e];
+        if (p->logit_bias) row[e] += p->logit_bias[e];
+    }
+    return row;
+}
+
+void reference_gating_weights(const moe_gating_params *p, number_type logit_type, const double *raw_logits,
                               const int32_t *chosen, double *weights) {
+    double *logits = adjusted_row(p, raw_logits);
     /* Renormalizing cancels the row's sum, also where the winners' share of it is too small for f64. */
     const bool over_winners =
         p->score == MOE_SCORE_TOPK_SOFTMAX || (p->score == MOE_SCORE_SOFTMAX && p->renormalize && p->epsilon == 0);
@@ -56,6 +67,7 @@ void reference_gating_weights(const moe_gating_params *p, number_type logit_type
         if (p->scale != 0) weights[j] *= p->scale;
     }
     free(scores);
+    free(logits);
 }
 
 /* An expert or a group. */
@@ -109,17 +121,21 @@ static double keep_best_groups(const moe_gating_params *p, candidate *experts) {
     return margin;
 }
 
-static double choose(const moe_gating_params *p, number_type type, const double *logits, int32_t *chosen) {
+static double choose(const moe_gating_params *p, number_type type, const double *raw_logits, int32_t *chosen) {
+    double *logits = adjusted_row(p, raw_logits);
     candidate *experts = malloc(p->experts * sizeof *experts);
     double *scores = malloc(p->experts * sizeof *scores), margin = INFINITY;
     if (p->select_bias) score_row(p, type, logits, scores);
     for (int e = 0; e < p->experts; e++) {
         candidate *c = experts + e;
         *c = (candidate){(float)logits[e], e, logits[e], p->select_bias ? p->select_bias[e] : 0, 0};
+        const double inexact = p->soft_cap > 0 ? fabs(logits[e]) + (p->logit_bias ? fabsf(p->logit_bias[e]) : 0) : 0;
+        if (p->soft_cap > 0) c->magnitude = inexact + fabs(c->bias) + FLT_MIN / gating_safe_margin;
+        if (p->soft_cap > 0) c->logit = p->logit_bias ? NAN : raw_logits[e];
         if (!p->select_bias || isnan(logits[e])) continue;
         if (p->score != MOE_SCORE_TOPK_SOFTMAX) {
             c->key = (float)scores[e];
-            c->magnitude = scores[e] + fabs(c->bias) + FLT_MIN / gating_safe_margin;
+            c->magnitude = scores[e] * (1 + inexact) + fabs(c->bias) + FLT_MIN / gating_safe_margin;
         }
         c->key += p->select_bias[e];
     }
@@ -133,7 +149,15 @@ static double choose(const moe_gating_params *p, number_type type, const double 
     margin = fmin(margin, margin_of_first(experts, count, p->top_k));
     free(experts);
     free(scores);
+    free(logits);
     return margin;
+}
+
+/* -1 for an expert that this rank does not run for this token. */
+static int64_t local_id(const moe_gating_params *p, int64_t token, int expert, int local) {
+    const int64_t map_start = p->replica_maps ? token % p->replica_maps * p->experts : 0;
+    const int64_t id = expert < 0 ? -1 : p->expert_map ? p->expert_map[map_start + expert] : expert - p->first_expert;
+    return id >= 0 && id < local ? id : -1;
 }
 
 static void write_token(const moe_gating_params *p, gating_types types, int64_t token, bool live, const int32_t *chosen,
@@ -143,13 +167,16 @@ static void write_token(const moe_gating_params *p, gating_types types, int64_t 
     const bool finished = !live || (p->finished && p->finished[token]);
     double *dense = calloc(p->experts, sizeof *dense);
     if (p->mask) memset(p->mask + token * p->experts, 0, p->experts);
+    int leader = 0;
+    for (int j = p->top_k - 1; live && j >= 0; j--)
+        if (chosen[j] >= 0) leader = chosen[j];
     for (int j = 0; j < slots; j++) {
         int64_t id = local + j - p->top_k;
         double weight = p->shared_weight != 0 ? p->shared_weight : 1;
-        bool skipped = finished;
+        bool skipped = finished || (j >= p->top_k && local_id(p, token, leader, local) < 0);
         if (j < p->top_k && live) {
-            id = chosen[j] < 0 ? -1 : p->expert_map ? p->expert_map[chosen[j]] : chosen[j] - p->first_expert;
-            skipped |= id < 0 || id >= local;
+            id = local_id(p, token, chosen[j], local);
+            skipped |= id < 0;
             weight = weights[j];
             if (!skipped) dense[chosen[j]] += weight;
             if (!skipped && p->mask) p->mask[token * p->experts + chosen[j]] = 1;

@@ -1,11 +1,11 @@
 // The gradient of the weights with respect to the logits.
 //
-// A weight is scale * n / D, for a score n and the denominator D of weigh_winners. With shares q = n / D, slot
-// gradients g = scale * dL/dweight, and their mean m = sum(g * q), a winner's logit gets q * (g - m * dD/dn) *
-// dlog(n)/dx. Where D holds the softmax of the whole row, every logit gets -m * (n / D) * dD/dsum as well.
+// A weight is scale * n / D, for a score n and the denominator D of job.cuh. With shares q = n / D, slot gradients
+// g = scale * dL/dweight, and their mean m = sum(g * q), a winner's logit gets q * (g - m * by_winners) * dlog(n)/dx.
+// Where D holds the softmax of the whole row, every logit gets -m * (n / D) * by_row as well.
 #pragma once
 
-#include "weigh.cuh"
+#include "select_in_scratch.cuh"
 
 namespace moe_detail::gating {
 
@@ -17,91 +17,89 @@ MOE_DEVICE float logarithmic_slope(moe_score score, float x) {
     return multiply(divide(sigmoid(x), softplus<Logit>(x)), 0.5F);
 }
 
-// One lane at a time, in slot order, as a token may name an expert twice.
-MOE_DEVICE void add_in_turn(const team &t, uint32_t sums, int turns, int expert, float value) {
+// 1 - tanh(u)^2 as 4 * sigmoid(2u) * sigmoid(-2u), which does not cancel. 0 for NaN.
+MOE_DEVICE float soft_cap_slope(float x, float cap) {
+    const float twice = multiply(divide(x, cap), 2.0F);
+    return saturate(multiply(multiply(sigmoid(twice), 4.0F), sigmoid(negate(twice))));
+}
+
+// A token may name an expert twice. Such slots add their values one after the other, in slot order.
+MOE_DEVICE void add_in_slot_order(float *sums, int expert, float value) {
+    const uint32_t same = __match_any_sync(all_lanes, expert);
+    const int turn = expert < 0 ? -1 : __popc(same & ((1U << lane_index()) - 1));
+    const int last_turn = __reduce_max_sync(all_lanes, turn);
 #pragma unroll 1
-    for (int turn = 0; turn < turns; turn++) {
-        const uint32_t address = sums + expert * word_bytes;
-        if (t.member == turn && expert >= 0)
-            store_shared(address, __float_as_uint(add(__uint_as_float(load_shared(address)), value)));
+    for (int now = 0; now <= last_turn; now++) {
+        if (now == turn) sums[expert] = add(sums[expert], value);
         __syncwarp();
     }
 }
 
-// With nothing to select, the place of the bests goes to a second row, in which the winners' gradients are summed. The
-// team's size follows from the experts alone, as it fixes the order of a sum.
-template <typename Logit>
-static job make_backward_job(const moe_gating_backward_params &p) {
-    job j = make_job<Logit>(moe_gating_forward_of(&p), 0);
-    const int lists = j.warp_bytes - j.lists_start;
-    j.lists_start = 2 * j.bests_start;
-    j.warp_bytes = j.lists_start + lists;
-    return j;
-}
-
+// By a whole warp. The gradients are summed in the place of the staged row.
 template <typename Logit, typename Weight, typename Id>
-MOE_DEVICE void differentiate_warp(const job &j, const moe_gating_backward_params &b, int first, void *block_scratch) {
+MOE_DEVICE void differentiate_token(const job &j, const moe_gating_backward_params &b, int token, void *smem) {
     const moe_gating_params &p = j.p;
-    const team t = team_of(j.lane_bits);
-    const scratch s = scratch_of(j, t, warp_address(j, block_scratch));
-    const bool present = t.index < p.tokens - first;
-    const int token = present ? first + t.index : first, readable = present ? p.experts : 0;
-    const Logit *row = row_of<Logit>(p, token);
+    const scratch s = scratch_at(j, smem);
+    const Logit *row = static_cast<const Logit *>(p.logits) + token * p.logits_stride;
+    const Id *ids = static_cast<const Id *>(b.ids) + token * b.ids_stride;
     const Weight *gradients = static_cast<const Weight *>(b.weight_gradients) + token * b.weight_gradients_stride;
-    const uint32_t sums = s.bias - j.bests_start + t.index * (j.bests_start >> (warp_bits - t.lane_bits));
 
-    row_softmax softmax = {};
-    if (j.weighs_by_row) {
-        stage_row(j, t, s, row, readable);
-        softmax = softmax_of_staged_row<Logit>(j, t, s);
-    }
-    list_given_ids(j, t, s, static_cast<const Id *>(b.ids) + token * b.ids_stride, present);
-#pragma unroll 1
-    for (int run = 0; run < j.runs_per_lane; run++)
-        write_shared<quad_bytes>(sums + first_of_run(t, run) * word_bytes, run_of<float>{});
-    const float denominator = weigh_winners(j, t, s, row, readable, softmax, false);
+    row_softmax softmax;
+    if (j.weighs_by_row) softmax = stage_row(j, s, row);
+    const float denominator = weigh_choices(j, s, row, softmax, [&](int slot) { return ids[slot]; });
 
     // A slot with no score has no gradient, whatever its place in weight_gradients holds.
-    const auto counts = [&](int slot) { return slot < p.top_k && __float_as_uint(winner_score(s, slot)); };
-    const auto share = [&](int slot) { return divide(winner_score(s, slot), denominator); };
-    const auto gradient = [&](int slot) {
-        return multiply(to_f32(gradients[b.dense_gradients ? winner(s, slot) : slot]), p.scale);
+    struct slot_terms {
+        int expert;
+        float logit, share, gradient;
     };
-    const bool over_winners = p.score == MOE_SCORE_TOPK_SOFTMAX;
-    const float by_own = p.renormalize ? p.epsilon : 1.0F; // dD/d(the softmax's own denominator)
-    const float by_score = add(p.renormalize ? 1.0F : 0.0F, over_winners ? by_own : 0.0F);
+    const auto terms_of = [&](int slot) -> slot_terms {
+        const choice chosen = slot < p.top_k ? s.choices[slot] : choice{-1, not_a_number()};
+        const float score = score_for_weight<Logit>(p.score, chosen.logit, softmax.shift);
+        if (!__float_as_uint(score)) return {-1, 0, 0, 0};
+        return {chosen.expert, chosen.logit, divide(score, denominator),
+                multiply(to_f32(gradients[b.dense_gradients ? chosen.expert : slot]), p.scale)};
+    };
     float mean = 0;
     if (p.renormalize || is_softmax(p.score)) {
-#pragma unroll 1
-        for (int slot = t.member; slot < p.top_k; slot += t.lanes)
-            if (counts(slot)) mean = multiply_add(gradient(slot), share(slot), mean);
-        mean = reduce_over(t.lanes, mean, add);
+        take_turns(warp_size, p.top_k, [&](int slot) {
+            const slot_terms t = terms_of(slot);
+            mean = multiply_add(t.gradient, t.share, mean);
+        });
+        mean = team_reduce(warp_size, mean, add);
     }
 
-#pragma unroll 1
-    for (int done = 0; done < p.top_k; done += t.lanes) {
-        const int slot = done + t.member, expert = counts(slot) ? winner(s, slot) : -1;
-        float value = 0;
-        if (expert >= 0)
-            value = multiply(multiply(share(slot), multiply_add(negate(mean), by_score, gradient(slot))),
-                             logarithmic_slope<Logit>(p.score, to_f32(row[expert])));
-        add_in_turn(t, sums, min(t.lanes, p.top_k - done), expert, value);
-    }
-
-    const float by_term = divide(multiply(negate(mean), by_own), denominator);
-    Logit *out = static_cast<Logit *>(b.logit_gradients) + token * b.logit_gradients_stride;
-#pragma unroll 1
-    for (int start = first_of_run(t, 0); start < readable; start += t.lanes * run_length) {
-        float values[run_length], logits[run_length];
-        unpack(read_shared<float, run_length, quad_bytes>(sums + start * word_bytes), values);
+    const float by_term = divide(multiply(negate(mean), j.by_row), denominator);
+    take_turns<vector_size>(warp_size, p.experts, [&](int first) {
+        f32_vector values = {};
         if (j.weighs_by_row) {
-            unpack(load_padded(row + start, readable - start, j.whole_runs), logits);
+            unpack(s.vector_at<float>(first), values);
 #pragma unroll
-            for (int i = 0; i < run_length; i++)
-                values[i] = multiply_add(softmax_term<Logit>(logits[i], softmax.shift), by_term, values[i]);
+            for (float &x : values) x = multiply(softmax_term<Logit>(x, softmax.shift), by_term);
         }
-        store_run<false>(out + start, pack<Logit>(values), readable - start);
+        s.vector_at<float>(first) = pack<float>(values);
+    });
+    __syncwarp();
+#pragma unroll 1
+    for (int done = 0; done < p.top_k; done += warp_size) {
+        const slot_terms t = terms_of(done + lane_index());
+        const float by_share = multiply(t.share, multiply_add(negate(mean), j.by_winners, t.gradient));
+        add_in_slot_order(reinterpret_cast<float *>(s.row), t.expert,
+                          multiply(by_share, logarithmic_slope<Logit>(p.score, t.logit)));
     }
+
+    Logit *out = static_cast<Logit *>(b.logit_gradients) + token * b.logit_gradients_stride;
+    take_turns<vector_size>(warp_size, p.experts, [&](int first) {
+        f32_vector values, logits;
+        unpack(s.vector_at<float>(first), values);
+        if (__float_as_int(p.soft_cap) > 0) {
+            unpack(load_padded(row + first, p.experts - first, j.whole_vectors), logits);
+#pragma unroll
+            for (int i = 0; i < vector_size; i++)
+                values[i] = multiply(values[i], soft_cap_slope(logits[i], p.soft_cap));
+        }
+        store_clipped(out + first, values, p.experts - first, j.whole_vectors);
+    });
 }
 
 } // namespace moe_detail::gating

@@ -1,11 +1,10 @@
-// Gating as a device function, for its own kernel and for fused ones.
+// Gating as a device function, for its own kernels and for fused ones. gate_token, at the end, is the way in.
 #pragma once
 
 #include "../ptx/cache.cuh"
-#include "../warp.cuh"
+#include "local_ids.cuh"
 #include "select_in_registers.cuh"
 #include "select_in_scratch.cuh"
-#include "weigh.cuh"
 
 namespace moe_detail::gating {
 
@@ -24,23 +23,14 @@ MOE_DEVICE void prefetch_bias(const job &j) {
         prefetch_to_l2(j.p.select_bias + threadIdx.x * per_line);
 }
 
-// By a whole warp.
-MOE_DEVICE void clear_bytes(void *start, int bytes) {
-    char *first = static_cast<char *>(start);
-    const int head = min(int(-uintptr_t(first) % widest_access), bytes), tail = bytes - (bytes - head) % widest_access;
-    if (lane_index() < head) first[lane_index()] = 0;
-    if (lane_index() < bytes - tail) first[tail + lane_index()] = 0;
-#pragma unroll 1
-    for (int offset = head + lane_index() * widest_access; offset < tail; offset += warp_size * widest_access)
-        *reinterpret_cast<uint4 *>(first + offset) = {};
-}
-
-template <typename Weight>
-MOE_DEVICE void clear_dense_rows(const moe_gating_params &p, int first, int count) {
-    const int64_t start = int64_t(first) * p.experts;
-    if (p.mask) clear_bytes(p.mask + start, count * p.experts);
-    if (p.probabilities)
-        clear_bytes(static_cast<Weight *>(p.probabilities) + start, count * p.experts * sizeof(Weight));
+template <typename T>
+MOE_DEVICE void clear_dense_row(const moe_gating_params &p, int lanes, T *rows, int token) {
+    if (!rows) return;
+    T *row = rows + int64_t(token) * p.experts;
+    if ((uintptr_t(rows) / sizeof(T) | p.experts) % vector_size == 0)
+        take_turns<vector_size>(lanes, p.experts, [&](int e) { *reinterpret_cast<vector_of<T> *>(row + e) = {}; });
+    else
+        take_turns(lanes, p.experts, [&](int e) { row[e] = T{}; });
 }
 
 template <typename Weight>
@@ -48,117 +38,135 @@ MOE_DEVICE Weight finite_weight(float weight) {
     return from_f32<Weight>(clamp_to_finite<Weight>(weight));
 }
 
-template <typename Weight>
-MOE_DEVICE void write_dense(const moe_gating_params &p, const scratch &s, int token, int expert, float weight) {
-    const int64_t place = int64_t(token) * p.experts + expert;
-    if (p.mask) p.mask[place] = 1;
-    if (!p.probabilities) return;
-    int namings = 1;
-    if (p.given_ids) {
-        namings = 0;
-#pragma unroll 1
-        for (int slot = 0; slot < p.top_k; slot++) namings += winner(s, slot) == expert;
-    }
-    static_cast<Weight *>(p.probabilities)[place] = finite_weight<Weight>(multiply(weight, float(namings)));
-}
+// Where a team's results for one token go.
+template <int Lanes, typename Weight, typename Id, typename OnSlot>
+struct token_output {
+    const job &j;
+    int token;
+    bool publish;
+    OnSlot on_slot;
+    bool live = true, finished = false;
 
-// What a team knows of its token before it reads a logit.
-struct token_state {
-    int index;
-    int readable;      // experts, or 0 past the last live token
-    uint32_t finished; // as loaded, so that nothing waits for it until the end
-};
-
-template <bool Extras, typename Weight, typename Id, typename OnSlot>
-MOE_DEVICE void emit_slots(const job &j, const team &t, const scratch &s, token_state token, float denominator,
-                           bool publish, OnSlot on_slot, bool weighs) {
-    const moe_gating_params &p = j.p;
-    const int slots = Extras ? moe_gating_slots(&p) : p.top_k;
-    const bool skipped = Extras && (token.finished || !token.readable);
-#pragma unroll 1
-    for (int slot = t.member; slot < slots; slot += t.lanes) {
-        int id = skipped ? -1 : p.local_experts + slot - p.top_k;
-        float weight = token.readable ? p.shared_weight : 0.0F;
-        if (!Extras || slot < p.top_k) {
-            const int expert = winner(s, slot);
-            id = Extras && p.expert_map && expert >= 0 ? p.expert_map[expert] : expert - p.first_expert;
-            if (skipped || !in_range(id, p.local_experts)) id = -1;
-            if (weighs) weight = multiply(divide(winner_score(s, slot), denominator), p.scale);
-            if (Extras && publish && id >= 0) write_dense<Weight>(p, s, token.index, expert, weight);
-        }
-        const Weight stored = finite_weight<Weight>(weight);
+    // By the whole warp, before the rest.
+    __device__ __forceinline__ void open() {
+        if (!j.has_extras) return;
+        live = is_live(j.p, token), finished = is_finished(j.p, token);
         if (publish) {
-            static_cast<Id *>(p.ids)[token.index * slots + slot] = id < 0 ? j.skipped_id : id;
-            static_cast<Weight *>(p.weights)[token.index * slots + slot] = stored;
+            clear_dense_row(j.p, Lanes, j.p.mask, token);
+            clear_dense_row(j.p, Lanes, static_cast<Weight *>(j.p.probabilities), token);
         }
-        on_slot(token.index, slot, id, to_f32(stored));
-    }
-}
-
-// InRegisters is j.in_registers.
-template <bool InRegisters, typename Logit, typename Weight, typename Id, typename OnSlot>
-MOE_DEVICE void gate_warp_on_path(const job &j, int first, int end, bool publish, uint32_t warp_scratch, OnSlot on_slot,
-                                  bool weighs = true) {
-    const moe_gating_params &p = j.p;
-    const team t = team_of(InRegisters ? warp_bits : j.lane_bits);
-    const scratch s = scratch_of(j, t, warp_scratch);
-    // Spare teams repeat the last token, and keep the result to themselves.
-    const int count = min(warp_size >> t.lane_bits, end - first);
-    token_state token = {InRegisters ? first : pinned(first + min(t.index, count - 1)), p.experts, 0};
-    if (j.has_extras) {
-        if (const auto *finished = reinterpret_cast<const uint8_t *>(p.finished))
-            token.finished = finished[token.index];
-        if (p.live_tokens && token.index >= *p.live_tokens) token.readable = 0;
-        if (publish) clear_dense_rows<Weight>(p, first, count);
-    }
-    const Logit *row = row_of<Logit>(p, token.index);
-
-    row_softmax softmax = {};
-    const bool given = !InRegisters && p.given_ids;
-    if constexpr (InRegisters) {
-        softmax = select_in_registers(j, t, s, row, token.readable);
-    } else {
-        if (!given || j.needs_softmax) stage_row(j, t, s, row, token.readable);
-        if (j.needs_softmax) softmax = softmax_of_staged_row<Logit>(j, t, s);
-        if (given)
-            list_given_ids(j, t, s, static_cast<const Id *>(p.given_ids) + token.index * p.top_k, token.readable);
-        else
-            select_in_scratch<Logit>(j, t, s, softmax);
-    }
-    const float denominator =
-        weighs ? weigh_winners(j, t, s, row, token.readable, softmax, !p.select_bias && !given) : 1;
-    if (!weighs) __syncwarp(); // the list of winners is complete
-
-    if (!InRegisters && t.index != token.index - first) return;
-    if (j.has_extras)
-        emit_slots<true, Weight, Id>(j, t, s, token, denominator, publish, on_slot, weighs);
-    else
-        emit_slots<false, Weight, Id>(j, t, s, token, denominator, publish, on_slot, weighs);
-}
-
-// One warp's share of gate_tokens: the tokens_per_warp(j) from `first` on, as far as they lie below `end`. At least one
-// must. A caller that neither publishes nor looks at the weights can spare itself the weighing.
-template <typename Logit, typename Weight, typename Id, typename OnSlot>
-MOE_DEVICE void gate_warp(const job &j, int first, int end, bool publish, void *block_scratch, OnSlot on_slot,
-                          bool weighs = true) {
-    const uint32_t address = warp_address(j, block_scratch);
-    if (j.in_registers)
-        gate_warp_on_path<true, Logit, Weight, Id>(j, first, end, publish, address, on_slot, weighs);
-    else
-        gate_warp_on_path<false, Logit, Weight, Id>(j, first, end, publish, address, on_slot, weighs);
-}
-
-// A whole block gates the tokens in [first, end), in 16-byte aligned shared memory of scratch_bytes(j, its warps).
-// It calls on_slot(token, slot, local id or -1, the weight as stored) once a slot, and writes the outputs that the
-// params name only if `publish`. There is no block-wide barrier in it, nor after it.
-template <typename Logit, typename Weight, typename Id, typename OnSlot>
-MOE_DEVICE void gate_tokens(const job &j, int first, int end, bool publish, void *block_scratch, OnSlot on_slot) {
-    const int step = int(blockDim.x) >> j.lane_bits;
-#pragma unroll 1
-    for (int offset = warp_uniform(warp_index()) * tokens_per_warp(j); offset < end - first; offset += step) {
-        gate_warp<Logit, Weight, Id>(j, first + offset, end, publish, block_scratch, on_slot);
         __syncwarp();
     }
+
+    __device__ __forceinline__ void put(int slots, int slot, int id, float weight) const {
+        const Weight stored = finite_weight<Weight>(weight);
+        if (publish) {
+            static_cast<Id *>(j.p.ids)[token * slots + slot] = id < 0 ? j.skipped_id : id;
+            static_cast<Weight *>(j.p.weights)[token * slots + slot] = stored;
+        }
+        on_slot(slot, id, to_f32(stored));
+    }
+
+    // `namings` counts the token's slots that have this expert.
+    __device__ __forceinline__ void put_routed(int slot, int expert, float weight, int namings) const {
+        const moe_gating_params &p = j.p;
+        const int id = finished ? -1 : local_id(p, token, expert);
+        put(moe_gating_slots(&p), slot, id, weight);
+        if (!publish || id < 0) return;
+        const int64_t place = int64_t(token) * p.experts + expert;
+        if (p.mask) p.mask[place] = 1;
+        if (p.probabilities)
+            static_cast<Weight *>(p.probabilities)[place] = finite_weight<Weight>(multiply(weight, float(namings)));
+    }
+
+    __device__ __forceinline__ void put_shared(int leader) const {
+        const moe_gating_params &p = j.p;
+        take_turns(Lanes, p.shared_experts, [&](int i) {
+            const int id = live && !finished ? shared_id(p, token, leader, p.top_k + i) : -1;
+            put(moe_gating_slots(&p), p.top_k + i, id, live ? p.shared_weight : 0.0F);
+        });
+    }
+};
+
+template <typename Logit>
+MOE_DEVICE const Logit *row_of(const moe_gating_params &p, int token) {
+    return static_cast<const Logit *>(p.logits) + token * p.logits_stride;
+}
+
+MOE_DEVICE float weight_of(const job &j, float score, float denominator) {
+    return multiply(divide(score, denominator), j.p.scale);
+}
+
+// Tagged is j.path == by_tagged_keys. Vectors is at least j.vectors, and Lanes at least top_k.
+template <bool Tagged, int Lanes, int Vectors, typename Logit, typename Weight, typename Id, typename OnSlot>
+MOE_DEVICE void gate_in_registers(const job &j, int token, bool publish, OnSlot on_slot) {
+    const moe_gating_params &p = j.p;
+    token_output<Lanes, Weight, Id, OnSlot> out = {j, token, publish, on_slot};
+    out.open();
+    row_softmax softmax;
+    const choice chosen = select_in_registers<Tagged, Lanes, Vectors>(j, row_of<Logit>(p, token), out.live, softmax);
+
+    // Tagged keys rank by the logit, so there the first slot has the largest of the row.
+    if constexpr (Tagged)
+        softmax.shift = clamp_to_finite<Logit>(__shfl_sync(all_lanes, chosen.logit, 0, Lanes));
+    else if (is_softmax(p.score) && !j.weighs_by_row)
+        softmax.shift = shift_for<Logit>(Lanes, chosen.logit);
+    const float score = score_for_weight<Logit>(p.score, chosen.logit, softmax.shift);
+    const float weight = weight_of(j, score, denominator_of(j, Lanes, score, softmax));
+
+    const int slot = member_index(Lanes);
+    if (!j.has_extras) {
+        if (slot < p.top_k) out.put(p.top_k, slot, local_id_in_range(p, chosen.expert), weight);
+        return;
+    }
+    const int leader = __shfl_sync(all_lanes, chosen.expert, 0, Lanes);
+    if (slot < p.top_k) out.put_routed(slot, chosen.expert, weight, 1);
+    out.put_shared(leader);
+}
+
+template <typename Logit, typename Weight, typename Id, typename OnSlot>
+MOE_DEVICE void gate_in_scratch(const job &j, int token, bool publish, void *smem, OnSlot on_slot) {
+    const moe_gating_params &p = j.p;
+    token_output<warp_size, Weight, Id, OnSlot> out = {j, token, publish, on_slot};
+    out.open();
+    const scratch s = scratch_at(j, smem);
+    const Logit *row = row_of<Logit>(p, token);
+    const Id *given = static_cast<const Id *>(p.given_ids);
+
+    row_softmax softmax;
+    if (out.live && (!given || j.needs_softmax)) softmax = stage_row(j, s, row);
+    if (out.live && !given) select_in_scratch<Logit>(j, s, softmax);
+    const float denominator = weigh_choices(j, s, row, softmax, [&](int slot) -> int64_t {
+        return !out.live ? -1 : given ? given[token * p.top_k + slot] : s.choices[slot].expert;
+    });
+
+    take_turns(warp_size, p.top_k, [&](int slot) {
+        const choice chosen = s.choices[slot];
+        int namings = 1;
+#pragma unroll 1
+        for (int other = 0; given && p.probabilities && other < p.top_k; other++)
+            namings += other != slot && s.choices[other].expert == chosen.expert;
+        const float score = score_for_weight<Logit>(p.score, chosen.logit, softmax.shift);
+        out.put_routed(slot, chosen.expert, weight_of(j, score, denominator), namings);
+    });
+    if (p.shared_experts) out.put_shared(leading_expert(p, [&](int slot) { return s.choices[slot].expert; }));
+    __syncwarp(); // the scratch is free for the next token
+}
+
+// A whole warp gates one token, with every option and no block-wide barrier. `smem` is this warp's own j.scratch_bytes,
+// aligned to 16; calls that fit registers need none. The logits are read with plain loads.
+//
+// It calls on_slot(slot, local id or -1, the weight as stored) once for each of moe_gating_slots, in lane slot % 32 for
+// the routed ones, and not with the whole warp. It writes the outputs that the params name only if `publish`.
+template <typename Logit, int MaxExperts, typename Weight, typename Id, typename OnSlot>
+MOE_DEVICE void gate_token(const job &j, int token, bool publish, void *smem, OnSlot on_slot) {
+    constexpr int vectors = most_vectors<MaxExperts>;
+    if constexpr (sizeof(Logit) == 2)
+        if (j.path == by_tagged_keys)
+            return gate_in_registers<true, warp_size, vectors, Logit, Weight, Id>(j, token, publish, on_slot);
+    if (j.path == by_full_keys)
+        return gate_in_registers<false, warp_size, vectors, Logit, Weight, Id>(j, token, publish, on_slot);
+    gate_in_scratch<Logit, Weight, Id>(j, token, publish, smem, on_slot);
 }
 
 } // namespace moe_detail::gating

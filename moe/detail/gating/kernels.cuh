@@ -5,93 +5,108 @@
 #include "backward.cuh"
 #include "forward.cuh"
 
-// From this many tokens on, teams are narrow. A GPU may favour wide ones for longer, as they leave no scheduler idle.
-// Sweep: 1024 2048 4096
+// Beyond this many tokens, eight lanes share one. On an H100 a whole warp is ahead at 8,192 tokens of 128 experts (2.9
+// us against 3.0), and behind at 32,768 (10.3 against 6.5). At 256 experts the two are within a tenth at both sizes.
+// Sweep: 4096 8192 16384
 #ifndef MOE_TUNE_GATING_MANY_TOKENS
-#define MOE_TUNE_GATING_MANY_TOKENS 1024
-#endif
-
-// The warps that keep a chip busy: about two for each scheduler of an H100.
-// Sweep: 512 1024 2048 4096
-#ifndef MOE_TUNE_GATING_WARPS
-#define MOE_TUNE_GATING_WARPS 1024
+#define MOE_TUNE_GATING_MANY_TOKENS 8192
 #endif
 
 namespace moe_detail::gating {
 
-constexpr int most_warps = 4;
+constexpr int block_threads = 128;
+constexpr int narrow_lanes = 8, most_narrow_experts = 128;
 
-// Many tokens take the very narrowest teams only once these fill the chip.
-static inline int warps_to_fill(const moe_gating_params &p) {
-    if (p.tokens < MOE_TUNE_GATING_MANY_TOKENS) return MOE_TUNE_GATING_WARPS;
-    const int64_t lanes = int64_t(p.tokens) << narrowest_lane_bits(p, most_runs_per_lane - 1);
-    return moe_min(moe_ceil_div(lanes, warp_size), MOE_TUNE_GATING_WARPS);
-}
+// Unsigned, as the last block's spare teams may pass 2^31.
+MOE_DEVICE unsigned token_of_team(int lanes) { return blockIdx.x * (blockDim.x / lanes) + threadIdx.x / lanes; }
 
-static inline grid_shape grid_for(const job &j) {
-    constexpr size_t block_bytes = size_t(48) * 1024; // two blocks fit any chip
-    const int64_t needed = moe_ceil_div(j.p.tokens, tokens_per_warp(j));
-    const int warps = needed <= MOE_TUNE_GATING_WARPS ? 1 : moe_max(moe_min(block_bytes / j.warp_bytes, most_warps), 1);
-    return {moe_ceil_div(needed, warps), warps * warp_size, scratch_bytes(j, warps)};
-}
-
-// Unsigned, as the last block's spare warps may pass 2^31.
-MOE_DEVICE unsigned first_token_of_warp(int lane_bits) {
-    return warp_uniform((blockIdx.x * (blockDim.x / warp_size) + warp_index()) * (warp_size >> lane_bits));
-}
-
-// A block a token.
-template <typename Logit, typename Weight, typename Id>
-static __global__ void __launch_bounds__(warp_size) gating_latency_kernel(const job j) {
-    prefetch_bias(j);
-    const uint32_t address = pinned(shared_address(dynamic_shared()));
+// Spare teams repeat the last token, and write nothing: after an early return ptxas would guard every shuffle.
+template <bool Tagged, int Lanes, int Vectors, typename Logit, typename Weight, typename Id>
+static __global__ void __launch_bounds__(block_threads) gating_registers_kernel(const __grid_constant__ job j) {
+    if (!Tagged && blockIdx.x == 0) prefetch_bias(j);
+    const unsigned token = token_of_team(Lanes), last = j.p.tokens - 1;
     wait_for_predecessor();
-    gate_warp_on_path<true, Logit, Weight, Id>(j, blockIdx.x, blockIdx.x + 1, true, address,
-                                               [](int, int, int, float) {});
+    gate_in_registers<Tagged, Lanes, Vectors, Logit, Weight, Id>(j, int(min(token, last)), token <= last,
+                                                                 [](int, int, float) {});
+}
+
+MOE_DEVICE void *scratch_of_warp(const job &j) { return dynamic_shared<char>() + warp_index() * j.scratch_bytes; }
+
+template <typename Logit, typename Weight, typename Id>
+static __global__ void __launch_bounds__(block_threads) gating_general_kernel(const __grid_constant__ job j) {
+    wait_for_predecessor();
+    const unsigned token = token_of_team(warp_size);
+    if (token >= unsigned(j.p.tokens)) return;
+    gate_in_scratch<Logit, Weight, Id>(j, int(token), true, scratch_of_warp(j), [](int, int, float) {});
 }
 
 template <typename Logit, typename Weight, typename Id>
-static __global__ void __launch_bounds__(most_warps *warp_size) gating_kernel(const job j) {
-    if (blockIdx.x == 0) prefetch_bias(j);
-    const unsigned first = first_token_of_warp(j.lane_bits);
-    const uint32_t address = warp_address(j, dynamic_shared());
+static __global__ void __launch_bounds__(block_threads)
+    gating_backward_kernel(const __grid_constant__ job j, const __grid_constant__ moe_gating_backward_params b) {
     wait_for_predecessor();
-    if (first >= unsigned(j.p.tokens)) return;
-    gate_warp_on_path<false, Logit, Weight, Id>(j, first, j.p.tokens, true, address, [](int, int, int, float) {});
-}
-
-template <typename Logit, typename Weight, typename Id>
-static __global__ void __launch_bounds__(most_warps *warp_size)
-    gating_backward_kernel(const job j, const moe_gating_backward_params b) {
-    wait_for_predecessor();
-    const unsigned first = first_token_of_warp(j.lane_bits);
-    if (first >= unsigned(j.p.tokens)) return;
-    differentiate_warp<Logit, Weight, Id>(j, b, first, dynamic_shared());
+    const unsigned token = token_of_team(warp_size);
+    if (token >= unsigned(j.p.tokens)) return;
+    differentiate_token<Logit, Weight, Id>(j, b, int(token), scratch_of_warp(j));
 }
 
 // A row is read three times, the last two from cache.
 template <typename T>
-static __global__ void __launch_bounds__(most_warps *warp_size)
-    softmax_kernel(const moe_softmax_params p, int lane_bits, int runs_per_lane, bool whole_runs) {
+static __global__ void __launch_bounds__(block_threads)
+    softmax_kernel(const moe_softmax_params p, int lanes, bool whole_vectors) {
     wait_for_predecessor();
-    const team t = team_of(lane_bits);
-    const int64_t row = first_token_of_warp(lane_bits) + t.index;
+    const int64_t row = token_of_team(lanes);
     const int width = row < p.rows ? p.width : 0;
     const T *in = static_cast<const T *>(p.in) + row * p.in_stride;
     T *out = static_cast<T *>(p.out) + row * p.out_stride;
-    const auto read = [&](int run) {
-        return load_padded(in + first_of_run(t, run), width - first_of_run(t, run), whole_runs);
+    const auto each_vector_at = [&](auto visit) {
+        take_turns<vector_size>(lanes, width, [&](int first) {
+            f32_vector values;
+            unpack(load_padded(in + first, width - first, whole_vectors), values);
+            visit(values, first);
+        });
     };
-    const row_softmax softmax = softmax_of_row<T>(t, runs_per_lane, read);
+    const row_softmax softmax = softmax_of_row<T>(
+        lanes, [&](auto visit) { each_vector_at([&](const f32_vector &values, int) { visit(values); }); });
     const float factor = divide(1.0F, nonzero(softmax.sum));
-#pragma unroll 1
-    for (int run = 0; run < runs_per_lane; run++) {
-        float values[run_length];
-        unpack(read(run), values);
+    each_vector_at([&](f32_vector &values, int first) {
 #pragma unroll
         for (float &x : values) x = multiply(softmax_term<T>(x, softmax.shift), factor);
-        store_run<false>(out + first_of_run(t, run), pack<T>(values), width - first_of_run(t, run));
+        store_clipped(out + first, values, width - first, whole_vectors);
+    });
+}
+
+// A few warps each get a multiprocessor to themselves.
+static inline grid_shape grid_of_teams(int tokens, int lanes) {
+    constexpr int few_warps = 128;
+    const int threads = tokens <= few_warps * warp_size / lanes ? warp_size : block_threads;
+    return {moe_ceil_div(tokens, threads / lanes), threads};
+}
+
+static inline grid_shape grid_with_scratch(const job &j) {
+    constexpr int block_bytes = 48 * 1024; // two blocks fit any chip
+    const int warps = int(moe_max(moe_min(block_bytes / j.scratch_bytes, block_threads / warp_size), 1));
+    return {moe_ceil_div(j.p.tokens, warps), warps * warp_size, size_t(warps) * j.scratch_bytes};
+}
+
+template <typename Logit, int MaxExperts, typename Weight, typename Id>
+static moe_status launch_forward(job j, moe_launch launch) {
+    constexpr bool can_tag = sizeof(Logit) == 2;
+    constexpr int vectors = most_vectors<MaxExperts>;
+    const moe_gating_params &p = j.p;
+    if (j.path == in_scratch)
+        return launch_kernel(gating_general_kernel<Logit, Weight, Id>, grid_with_scratch(j), launch, j);
+    if (p.tokens > MOE_TUNE_GATING_MANY_TOKENS && p.experts <= most_narrow_experts && p.top_k <= narrow_lanes &&
+        !p.select_bias && !j.group_size) {
+        constexpr int narrow_vectors =
+            vectors_per_lane(MaxExperts < most_narrow_experts ? MaxExperts : most_narrow_experts, narrow_lanes);
+        j.vectors = vectors_per_lane(p.experts, narrow_lanes);
+        return launch_kernel(gating_registers_kernel<can_tag, narrow_lanes, narrow_vectors, Logit, Weight, Id>,
+                             grid_of_teams(p.tokens, narrow_lanes), launch, j);
     }
+    return launch_kernel(j.path == by_tagged_keys
+                             ? gating_registers_kernel<can_tag, warp_size, vectors, Logit, Weight, Id>
+                             : gating_registers_kernel<false, warp_size, vectors, Logit, Weight, Id>,
+                         grid_of_teams(p.tokens, warp_size), launch, j);
 }
 
 } // namespace moe_detail::gating

@@ -2,7 +2,8 @@
 #pragma once
 
 #include "../ptx/order.cuh"
-#include "scratch.cuh"
+#include "job.cuh"
+#include "team.cuh"
 
 namespace moe_detail::gating {
 
@@ -35,6 +36,21 @@ MOE_DEVICE float sqrt_softplus(float x) {
     return approximate_sqrt(softplus<Logit>(x));
 }
 
+// cap * tanh(x / cap). Near zero the exponential form cancels, and a Pade approximant, good to 3e-8, takes over.
+MOE_DEVICE float soft_capped(float x, float cap) {
+    const float u = divide(x, cap), square = multiply(u, u);
+    const float near = divide(multiply_add(add(square, 105.0F), square, 945.0F),
+                              multiply_add(multiply_add(square, 15.0F, 420.0F), square, 945.0F));
+    const float far = multiply_add(sigmoid(multiply(magnitude(u), -2.0F)), -2.0F, 1.0F);
+    return square < 0.5F ? multiply(x, near) : copysignf(multiply(far, cap), x);
+}
+
+// What the rest of gating takes for an expert's logit.
+MOE_DEVICE float adjusted(const moe_gating_params &p, float x, int expert) {
+    if (__float_as_int(p.soft_cap) > 0) x = soft_capped(x, p.soft_cap);
+    return p.logit_bias && expert < p.experts ? add(x, p.logit_bias[expert]) : x;
+}
+
 // exp(x - shift), for a finite shift that no finite x exceeds. The caller caps it at 1, which plus infinity passes.
 template <typename Logit>
 MOE_DEVICE float uncapped_exponential(float x, float shift) {
@@ -51,47 +67,38 @@ MOE_DEVICE float softmax_term(float x, float shift) {
 MOE_DEVICE float nonzero(float denominator) { return __float_as_uint(denominator) ? denominator : 1.0F; }
 
 struct row_softmax {
-    float shift, sum;
+    float shift = 0, sum = 1;
 };
 
 template <typename Logit>
-MOE_DEVICE float shift_for(const team &t, float largest_in_lane) {
-    return clamp_to_finite<Logit>(value_of_key(team_max(t, key_of(largest_in_lane))));
+MOE_DEVICE float shift_for(int lanes, float largest_in_lane) {
+    return clamp_to_finite<Logit>(value_of_key(team_max(lanes, key_of(largest_in_lane))));
 }
 
-// `read(run)` gives this lane's runs. Their sums are added as integers, so the team's size cannot change the result.
-template <typename Logit, typename Read>
-MOE_DEVICE row_softmax softmax_of_row(const team &t, int runs_per_lane, Read read) {
+// `each_vector(visit)` visits this lane's vectors. Their sums are added as integers, so it does not matter which lane
+// has which.
+template <typename Logit, typename EachVector>
+MOE_DEVICE row_softmax softmax_of_row(int lanes, EachVector each_vector) {
     constexpr float fixed_point_one = 0x1p38F; // 2^24 terms still fit
-    float values[run_length], largest = -FLT_MAX;
-#pragma unroll 1
-    for (int run = 0; run < runs_per_lane; run++) {
-        unpack(read(run), values);
+    float largest = -FLT_MAX;
+    each_vector([&](const f32_vector &values) {
 #pragma unroll
         for (const float x : values) largest = max_of_numbers(largest, x);
-    }
-    const float shift = shift_for<Logit>(t, largest);
+    });
+    const float shift = shift_for<Logit>(lanes, largest);
     uint64_t total = 0;
-#pragma unroll 1
-    for (int run = 0; run < runs_per_lane; run++) {
-        unpack(read(run), values);
+    each_vector([&](const f32_vector &values) {
         float sum = softmax_term<Logit>(values[0], shift);
 #pragma unroll
-        for (int i = 1; i < run_length; i++) sum = add(sum, softmax_term<Logit>(values[i], shift));
+        for (int i = 1; i < vector_size; i++) sum = add(sum, softmax_term<Logit>(values[i], shift));
         total += __float2ull_rn(multiply(sum, fixed_point_one));
-    }
-    return {shift, multiply(__ull2float_rn(team_sum(t, total)), 1 / fixed_point_one)};
-}
-
-template <typename Logit>
-MOE_DEVICE row_softmax softmax_of_staged_row(const job &j, const team &t, const scratch &s) {
-    return softmax_of_row<Logit>(t, j.runs_per_lane,
-                                 [&](int run) { return read_shared<Logit>(s.runs + run * run_step); });
+    });
+    return {shift, multiply(__ull2float_rn(team_sum(lanes, total)), 1 / fixed_point_one)};
 }
 
 // Logits to what a selection bias is added to. A softmax over the winners has no score yet, so its logits stand.
-template <typename Logit, int N>
-MOE_DEVICE void score_for_selection(moe_score score, row_softmax row, float (&values)[N]) {
+template <typename Logit>
+MOE_DEVICE void score_for_selection(moe_score score, row_softmax row, f32_vector &values) {
     if (score == MOE_SCORE_SIGMOID) {
 #pragma unroll
         for (float &x : values) x = sigmoid(x);
@@ -105,13 +112,23 @@ MOE_DEVICE void score_for_selection(moe_score score, row_softmax row, float (&va
     }
 }
 
-MOE_INLINE bool is_softmax(moe_score score) { return score == MOE_SCORE_SOFTMAX || score == MOE_SCORE_TOPK_SOFTMAX; }
-
 // A weight's numerator; 0 for NaN.
 template <typename Logit>
 MOE_DEVICE float score_for_weight(moe_score score, float x, float shift) {
     if (is_softmax(score)) return softmax_term<Logit>(x, shift);
     return max_of_numbers(score == MOE_SCORE_SIGMOID ? sigmoid(x) : sqrt_softplus<Logit>(x), 0.0F);
+}
+
+// Never zero. `sum` is of this lane's slots' scores, and the result is good in the lanes that have a slot.
+MOE_DEVICE float denominator_of(const job &j, int lanes, float sum, row_softmax row) {
+    constexpr int usual_top_k = 8;
+    sum = team_reduce(usual_top_k, sum, add);
+    if (j.p.top_k > usual_top_k) {
+#pragma unroll
+        for (int distance = usual_top_k; distance < lanes; distance *= 2)
+            sum = add(sum, __shfl_xor_sync(all_lanes, sum, distance));
+    }
+    return nonzero(multiply_add(j.by_winners, sum, multiply(j.by_row, row.sum)));
 }
 
 } // namespace moe_detail::gating

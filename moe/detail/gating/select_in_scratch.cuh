@@ -1,135 +1,129 @@
-// The throughput path, which also serves rows too wide for registers. The keys lie in shared memory under the best of
-// each run, so a lane finds its next expert in two steps. In each of k rounds, the best of a team's candidates wins.
+// The general path: a warp a token, with the row in shared memory. It serves any shape, alignment and option.
 #pragma once
 
-#include "groups.cuh"
+#include "keys.cuh"
 
 namespace moe_detail::gating {
 
-// Replaces this lane's staged logits by `keys_of(logits, their first expert)`.
-template <typename Logit, typename Keys>
-MOE_DEVICE void make_keys(const job &j, const team &t, const scratch &s, Keys keys_of) {
-    write_shared(s.bests + (j.runs_per_lane - 1) / unsigned(quad_words) * quad_bytes, packed<uint32_t, quad_words>{});
-    int run = 0;
+struct scratch {
+    uint32_t *row;   // [experts], in whole vectors: the adjusted logits, and then their keys
+    choice *choices; // [top_k], and before them the groups' keys
+
+    template <typename T>
+    __device__ vector_of<T> &vector_at(int first) const {
+        return *reinterpret_cast<vector_of<T> *>(row + first);
+    }
+};
+
+MOE_DEVICE scratch scratch_at(const job &j, void *smem) {
+    uint32_t *row = static_cast<uint32_t *>(smem);
+    return {row, reinterpret_cast<choice *>(row + ((j.p.experts + vector_size - 1) & -vector_size))};
+}
+
+// A team's members take turns along `count` items, Step at a time.
+template <int Step = 1, typename Visit>
+MOE_DEVICE void take_turns(int lanes, int count, Visit visit) {
 #pragma unroll 1
-    do {
-        const key_run keys = keys_of(read_shared<Logit>(s.runs + run * run_step), first_of_run(t, run));
-        write_shared(s.runs + run * run_step, keys);
-        store_shared(s.bests + run * word_bytes, best_of<run_length>(keys.words));
-    } while (++run < j.runs_per_lane);
+    for (int first = member_index(lanes) * Step; first < count; first += lanes * Step) visit(first);
+}
+
+// Returns the row's softmax if j.needs_softmax.
+template <typename Logit>
+MOE_DEVICE row_softmax stage_row(const job &j, const scratch &s, const Logit *row) {
+    const moe_gating_params &p = j.p;
+    take_turns<vector_size>(warp_size, p.experts, [&](int first) {
+        f32_vector values;
+        unpack(load_padded(row + first, p.experts - first, j.whole_vectors), values);
+#pragma unroll
+        for (int i = 0; i < vector_size; i++) values[i] = adjusted(p, values[i], first + i);
+        s.vector_at<float>(first) = pack<float>(values);
+    });
+    if (!j.needs_softmax) return {};
+    return softmax_of_row<Logit>(warp_size, [&](auto visit) {
+        take_turns<vector_size>(warp_size, p.experts, [&](int first) {
+            f32_vector values;
+            unpack(s.vector_at<float>(first), values);
+            visit(values);
+        });
+    });
+}
+
+// A lane a group.
+MOE_DEVICE void withdraw_losing_groups(const job &j, const scratch &s) {
+    uint32_t *group_keys = reinterpret_cast<uint32_t *>(s.choices);
+    take_turns(warp_size, j.p.groups, [&](int group) {
+        best_two found = {};
+#pragma unroll 1
+        for (int i = 0; i < j.group_size; i++) found = merge(found, {s.row[group * j.group_size + i], no_key});
+        group_keys[group] = group_key(j.p.group_score, found);
+    });
+    __syncwarp();
+    take_turns(warp_size, j.p.groups, [&](int group) {
+        if (group_stays(j.p, group, group_keys[group], [&](int other) { return group_keys[other]; })) return;
+#pragma unroll 1
+        for (int i = 0; i < j.group_size; i++) s.row[group * j.group_size + i] = no_key;
+    });
     __syncwarp();
 }
 
-// The best expert that a lane has left, and what its removal would store.
-struct prospect {
-    candidate entry;
-    uint32_t key_address, best_address, runner_up;
-};
-
-// The place is that of a run.
-template <int Lanes>
-MOE_DEVICE finding find_best_run(const job &j, const scratch &s) {
-    const auto among_four = [&](int first) {
-        return search<quad_words>(read_shared<uint32_t, quad_words>(s.bests + first * word_bytes).words);
-    };
-    finding run = among_four(0);
-    // Only a whole warp's lanes can have more than two quads of bests.
-#pragma unroll 1
-    for (int first = quad_words; first < j.runs_per_lane; first += quad_words) {
-        const finding later = among_four(first);
-        run = {max(run.best, later.best), no_key, later.best > run.best ? first + later.place : run.place};
-        if (Lanes < warp_size) break;
-    }
-    return run;
-}
-
-template <bool Tagged, int Lanes>
-MOE_DEVICE prospect find_best(const job &j, const team &t, const scratch &s) {
-    finding run = find_best_run<Lanes>(j, s);
-    if constexpr (Tagged) run.place = min(tagged_expert(run.best) / (Lanes * run_length), j.runs_per_lane - 1U);
-    const uint32_t run_address = s.runs + run.place * run_step, best_address = s.bests + run.place * word_bytes;
-    key_run keys = read_shared<uint32_t>(run_address);
-    if constexpr (Tagged) {
-        // Taken keys stay. Less the best, the keys below it wrap round to the top.
-#pragma unroll
-        for (uint32_t &key : keys.words) key -= run.best;
-        const uint32_t next = best_of<run_length>(keys.words) + run.best;
-        return {{run.best, 0}, 0, best_address, next < run.best ? next : no_key};
-    } else {
-        const finding key = search<run_length>(keys.words);
-        const uint32_t expert = (run.place * Lanes + t.member) * run_length + key.place;
-        // A run of a losing group still has its keys.
-        return {{run.best, ~expert}, run_address + key_offset(key.place), best_address, min(key.runner_up, run.best)};
-    }
-}
-
-template <bool Tagged>
-MOE_DEVICE void remove(const prospect &found) {
-    if (!Tagged) store_shared(found.key_address, no_key);
-    store_shared(found.best_address, found.runner_up);
-}
-
-// In a narrow team, every round needs a search. In a wide one few lanes win twice, so each keeps a short queue, and all
-// top theirs up when one runs dry.
-template <bool Tagged, int Lanes>
-MOE_DEVICE void list_winners(const job &j, const team &t, const scratch &s) {
-    constexpr int depth = 3;
-    [[maybe_unused]] candidate queue[depth] = {};
-    [[maybe_unused]] int queued = 0;
-    // A count that all lanes share lets ptxas see that they stay together.
-    int rounds = j.p.top_k;
-    uint32_t address = s.list;
-#pragma unroll 1
-    do {
-        if constexpr (Lanes < warp_size / 2) {
-            const prospect found = find_best<Tagged, Lanes>(j, t, s);
-            if (wins<Tagged, Lanes>(found.entry)) {
-                list_winner<Tagged>(address, found.entry);
-                remove<Tagged>(found);
-            }
-        } else {
-            if (__any_sync(all_lanes, queued == 0)) {
-                const prospect found = find_best<Tagged, Lanes>(j, t, s);
-#pragma unroll
-                for (int i = 0; i < depth; i++) queue[i] = queued == i ? found.entry : queue[i];
-                if (queued < depth) remove<Tagged>(found), queued++;
-            }
-            const bool won = wins<Tagged, Lanes>(queue[0]);
-            if (won) list_winner<Tagged>(address, queue[0]), queued--;
-            advance(queue, won);
-        }
-        address += word_bytes;
-    } while (--rounds > 0);
-}
-
-// The team's size becomes a constant for the rounds alone.
-template <bool Tagged, int Lanes = warp_size>
-MOE_DEVICE void list_winners_of_any_team(const job &j, const team &t, const scratch &s) {
-    if constexpr (Lanes > 1)
-        if (t.lanes < Lanes) return list_winners_of_any_team<Tagged, Lanes / 2>(j, t, s);
-    list_winners<Tagged, Lanes>(j, t, s);
-}
-
-// From a staged row to its winners, in the team's list.
+// From a staged row to the experts of s.choices. Each lane knows the best key of a chunk of the row. In each round,
+// the whole warp searches the first chunk that has the best of all.
 template <typename Logit>
-MOE_DEVICE void select_in_scratch(const job &j, const team &t, const scratch &s, row_softmax softmax) {
-    using logit_run = run_of<Logit>;
-    if constexpr (sizeof(Logit) == 2) {
-        if (takes_tags<Logit>(j)) {
-            make_keys<Logit>(j, t, s, [](const logit_run &logits, int first) { return tagged_keys(logits, first); });
-            return list_winners_of_any_team<true>(j, t, s);
-        }
-    }
-    if (j.p.select_bias) {
-        make_keys<Logit>(j, t, s, [&](const logit_run &logits, int first) {
-            const auto bias = read_shared<float, run_length, quad_bytes>(s.bias + first * word_bytes);
-            return biased_keys(logits, bias, j.p.score, softmax);
+MOE_DEVICE void select_in_scratch(const job &j, const scratch &s, row_softmax softmax) {
+    const moe_gating_params &p = j.p;
+    take_turns<vector_size>(warp_size, p.experts, [&](int first) {
+        const auto bias = load_padded(p.select_bias + first, p.select_bias ? p.experts - first : 0, j.whole_vectors);
+        const key_vector keys = full_keys<Logit>(p.select_bias, p.score, s.vector_at<float>(first), bias, softmax);
+        s.vector_at<uint32_t>(first) = keys;
+    });
+    __syncwarp();
+    if (j.group_size) withdraw_losing_groups(j, s);
+
+    const int chunk_size = (p.experts + warp_size - 1) / warp_size | 1; // odd, so that lanes start in different banks
+    uint32_t own_best = no_key;
+#pragma unroll 1
+    for (int e = lane_index() * chunk_size; e < min((lane_index() + 1) * chunk_size, p.experts); e++)
+        own_best = max(own_best, s.row[e]);
+    __syncwarp();
+#pragma unroll 1
+    for (int slot = 0; slot < p.top_k; slot++) {
+        const uint32_t best = team_max(warp_size, own_best);
+        const int holder = __ffs(int(team_ballot(warp_size, own_best == best))) - 1;
+        uint32_t *chunk = s.row + holder * chunk_size, next_best = no_key;
+        const int count = min(chunk_size, p.experts - holder * chunk_size);
+        int place = count;
+        take_turns(warp_size, count, [&](int i) { place = chunk[i] == best ? min(place, i) : place; });
+        place = __reduce_min_sync(all_lanes, place);
+        take_turns(warp_size, count, [&](int i) {
+            if (i == place) chunk[i] = no_key;
+            next_best = max(next_best, chunk[i]);
         });
-    } else {
-        make_keys<Logit>(j, t, s, [](const logit_run &logits, int) { return plain_keys(logits); });
+        next_best = team_max(warp_size, next_best);
+        if (lane_index() == holder) own_best = next_best, s.choices[slot].expert = holder * chunk_size + place;
     }
-    if (j.group_size) limit_groups_in_scratch(j, t, s);
-    list_winners_of_any_team<false>(j, t, s);
+    __syncwarp();
+}
+
+// Completes s.choices from `expert_of(slot)`, which may be any id, and returns the weights' denominator. A softmax
+// over the winners gets its shift here.
+template <typename Logit, typename ExpertOf>
+MOE_DEVICE float weigh_choices(const job &j, const scratch &s, const Logit *row, row_softmax &softmax,
+                               ExpertOf expert_of) {
+    const moe_gating_params &p = j.p;
+    float largest = -FLT_MAX, sum = 0;
+    take_turns(warp_size, p.top_k, [&](int slot) {
+        const int64_t id = expert_of(slot);
+        choice chosen = {-1, not_a_number()};
+        if (uint64_t(id) < uint64_t(p.experts)) chosen = {int(id), adjusted(p, to_f32(row[id]), int(id))};
+        s.choices[slot] = chosen;
+        largest = max_of_numbers(largest, chosen.logit);
+    });
+    __syncwarp();
+    if (!j.weighs_by_row) softmax.shift = shift_for<Logit>(warp_size, largest);
+    take_turns(warp_size, p.top_k, [&](int slot) {
+        sum = add(sum, score_for_weight<Logit>(p.score, s.choices[slot].logit, softmax.shift));
+    });
+    return __shfl_sync(all_lanes, denominator_of(j, warp_size, sum, softmax), 0);
 }
 
 } // namespace moe_detail::gating

@@ -1,52 +1,38 @@
-// A team is the run of lanes that shares a token. All of a warp's teams take each collective step together.
+// A team is the `lanes` adjacent lanes that share a token: a power of two, and a constant in all but the row softmax.
+// All of a warp's teams take each collective step together.
 #pragma once
 
 #include "../device.cuh"
 
 namespace moe_detail::gating {
 
-constexpr int warp_bits = 5;
+MOE_DEVICE int member_index(int lanes) { return int(threadIdx.x & (lanes - 1)); }
 
-struct team {
-    int lane_bits, lanes;
-    int index;  // among the warp's teams
-    int member; // this lane's place in it
-};
-
-MOE_DEVICE team team_of(int lane_bits) {
-    const int lanes = 1 << lane_bits;
-    return {lane_bits, lanes, lane_index() >> lane_bits, lane_index() & (lanes - 1)};
+// Bit i is the vote of member i.
+MOE_DEVICE uint32_t team_ballot(int lanes, bool vote) {
+    const uint32_t votes = __ballot_sync(all_lanes, vote);
+    return lanes == warp_size ? votes : votes >> (lane_index() & -lanes) & ((1U << lanes) - 1);
 }
 
-// redux.sync would serve smaller teams one after another, so they shuffle.
-template <int Lanes>
-MOE_DEVICE uint32_t team_max(uint32_t value) {
-    if constexpr (Lanes == warp_size) {
-        value = __reduce_max_sync(all_lanes, value);
-    } else {
+// Nearest lanes first, so a float sum has the same bits in a wider team whose further lanes hold zero.
+template <typename Value, typename Combine>
+MOE_DEVICE Value team_reduce(int lanes, Value value, Combine combine) {
 #pragma unroll
-        for (int distance = 1; distance < Lanes; distance *= 2)
-            value = max(value, __shfl_xor_sync(all_lanes, value, distance));
+    for (int distance = 1; distance < warp_size; distance *= 2) {
+        if (distance >= lanes) break;
+        value = combine(value, __shfl_xor_sync(all_lanes, value, distance));
     }
     return value;
 }
 
-// Over a power of two of lanes, known at run time.
-template <typename Value, typename Combine>
-MOE_DEVICE Value reduce_over(int lanes, Value value, Combine combine) {
-#pragma unroll 1
-    for (int distance = 1; distance < lanes; distance *= 2)
-        value = combine(value, __shfl_xor_sync(all_lanes, value, distance));
-    return value;
+// redux.sync would serve narrow teams one after another, so they shuffle.
+MOE_DEVICE uint32_t team_max(int lanes, uint32_t value) {
+    if (lanes == warp_size) return __reduce_max_sync(all_lanes, value);
+    return team_reduce(lanes, value, [](uint32_t a, uint32_t b) { return max(a, b); });
 }
 
-MOE_DEVICE uint32_t team_max(const team &t, uint32_t value) {
-    if (t.lanes == warp_size) return team_max<warp_size>(value);
-    return reduce_over(t.lanes, value, [](uint32_t a, uint32_t b) { return max(a, b); });
-}
-
-MOE_DEVICE uint64_t team_sum(const team &t, uint64_t value) {
-    if (t.lanes < warp_size) return reduce_over(t.lanes, value, [](uint64_t a, uint64_t b) { return a + b; });
+MOE_DEVICE uint64_t team_sum(int lanes, uint64_t value) {
+    if (lanes < warp_size) return team_reduce(lanes, value, [](uint64_t a, uint64_t b) { return a + b; });
     constexpr int part_bits = 24; // leaves room for the carries
     uint64_t sum = 0;
 #pragma unroll

@@ -1,0 +1,54 @@
+// Rows move in vectors of four elements. Whatever lies past a row's end reads as NaN, which never displaces an expert:
+// NaN ranks last, and ties go to the lower id.
+#pragma once
+
+#include "../element.cuh"
+
+namespace moe_detail::gating {
+
+constexpr int vector_size = 4;
+
+template <typename T>
+using vector_of = packed<T, vector_size>;
+using f32_vector = float[vector_size];
+
+// All ones is NaN in every type.
+MOE_DEVICE float not_a_number() { return __uint_as_float(~0U); }
+
+// Whether these rows are made of whole, aligned vectors. Null passes.
+template <typename T>
+static bool holds_whole_vectors(const void *rows, int64_t stride, int width) {
+    return (stride | width) % vector_size == 0 && moe_is_aligned(rows, sizeof(vector_of<T>));
+}
+
+// `whole` is holds_whole_vectors.
+template <typename T>
+MOE_DEVICE vector_of<T> load_padded(const T *source, int remaining, bool whole) {
+    vector_of<T> vector;
+#pragma unroll
+    for (uint32_t &word : vector.words) word = ~0U;
+    if (whole) {
+        if (remaining > 0) vector = *reinterpret_cast<const vector_of<T> *>(source);
+    } else {
+        T elements[vector_size];
+        memcpy(static_cast<void *>(elements), &vector, sizeof vector);
+#pragma unroll
+        for (int i = 0; i < vector_size; i++)
+            if (i < remaining) elements[i] = source[i];
+        memcpy(&vector, elements, sizeof vector);
+    }
+    return vector;
+}
+
+template <typename T>
+MOE_DEVICE void store_clipped(T *destination, const f32_vector &values, int remaining, bool whole) {
+    if (whole) {
+        *reinterpret_cast<vector_of<T> *>(destination) = pack<T>(values);
+    } else {
+#pragma unroll
+        for (int i = 0; i < vector_size; i++)
+            if (i < remaining) destination[i] = from_f32<T>(values[i]);
+    }
+}
+
+} // namespace moe_detail::gating
