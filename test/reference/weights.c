@@ -135,7 +135,8 @@ void reference_weight_row(const moe_expert_weights *w, weights_shape shape, int3
     read_columns(w, shape, expert, row, 0, shape.in, values);
 }
 
-double reference_weight(const moe_expert_weights *w, weights_shape shape, int32_t expert, int32_t row, int32_t column) {
+double reference_weight_at(const moe_expert_weights *w, weights_shape shape, int32_t expert, int32_t row,
+                           int32_t column) {
     double value = NAN;
     read_columns(w, shape, expert, row, column, column + 1, &value);
     return value;

@@ -19,7 +19,8 @@ weights_shape down_weights_shape(number_type type, int32_t experts, int32_t hidd
 /* Writes a row's shape.in weights. */
 void reference_weight_row(const moe_expert_weights *w, weights_shape shape, int32_t expert, int32_t row,
                           double *values);
-double reference_weight(const moe_expert_weights *w, weights_shape shape, int32_t expert, int32_t row, int32_t column);
+double reference_weight_at(const moe_expert_weights *w, weights_shape shape, int32_t expert, int32_t row,
+                           int32_t column);
 
 /* 0 where there is no bias. */
 double reference_bias(const moe_expert_weights *w, weights_shape shape, int32_t expert, int32_t row);
