@@ -44,6 +44,7 @@ subdir('emulator/faults')
 subdir('emulator/async')
 subdir('emulator/cutlass')
 subdir('layer')
+subdir('balance')
 subdir('examples')
 
 libraries = {}

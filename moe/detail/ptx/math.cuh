@@ -32,6 +32,7 @@ MOE_F32_UNARY(negate, "neg")
 
 // One instruction each, good to about two units in the last place. Subnormals count as zero.
 MOE_F32_UNARY(approximate_exp2, "ex2.approx.ftz")
+MOE_F32_UNARY(approximate_log2, "lg2.approx.ftz")
 MOE_F32_UNARY(approximate_reciprocal, "rcp.approx.ftz")
 MOE_F32_UNARY(approximate_sqrt, "sqrt.approx.ftz")
 
