@@ -7,6 +7,7 @@
 #include <moe/permute.cuh>
 #include <moe/plan.cuh>
 #include <moe/quant.cuh>
+#include <moe/weights.cuh>
 
 using bf16 = __nv_bfloat16;
 using fp8 = __nv_fp8_e4m3;
@@ -25,6 +26,10 @@ MOE_DEFINE(quant_bf16, quant, bf16, fp8)
 MOE_DEFINE(dequant_bf16, dequant, fp8, bf16)
 MOE_DEFINE(quant_blocks_bf16, quant_blocks, bf16, fp8)
 MOE_DEFINE(dequant_blocks_bf16, dequant_blocks, fp8, bf16)
+MOE_DEFINE(convert_weights, convert_weights, void)
+MOE_DEFINE(quant_weights_bf16, quant_weights, bf16)
+MOE_DEFINE(dequant_weights_bf16, dequant_weights, bf16)
+MOE_DEFINE(shard_weights, shard_weights, void)
 MOE_DEFINE(gather_bf16, gather, bf16)
 MOE_DEFINE(gather_backward_bf16, gather_backward, bf16)
 MOE_DEFINE(up_bf16, up, bf16)

@@ -17,6 +17,8 @@
 #include "api/quant.h"
 #include "api/router.h"
 #include "api/scales.h"
+#include "api/shard.h"
+#include "api/weights.h"
 
 #define MOE_REFUSAL_CASE(name, number, message)                                                                        \
     case name: return message;
@@ -38,6 +40,8 @@ static inline const char *moe_status_message(moe_status status) {
         MOE_LAYER_REFUSALS(MOE_REFUSAL_CASE)
         MOE_BACKWARD_REFUSALS(MOE_REFUSAL_CASE)
         MOE_BALANCE_REFUSALS(MOE_REFUSAL_CASE)
+        MOE_WEIGHTS_REFUSALS(MOE_REFUSAL_CASE)
+        MOE_SHARD_REFUSALS(MOE_REFUSAL_CASE)
     case MOE_OK: return "success";
     default: return status > 0 ? "a CUDA error: pass the status to cudaGetErrorString" : "not a moe_status";
     }

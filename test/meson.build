@@ -32,6 +32,7 @@ support = declare_dependency(
 suites = {}
 subdir('core')
 subdir('quant')
+subdir('weights')
 subdir('plan')
 subdir('dispatch')
 subdir('experts')
