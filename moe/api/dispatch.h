@@ -150,10 +150,7 @@ static inline moe_status moe_dispatch_check(const moe_dispatch_params *p, moe_di
     MOE_TRY(moe_dispatch_check_unset(p, mode));
     MOE_TRY(moe_gating_check(&p->gating, types.logit_size, types.rows.weight_size, types.id_size));
     const moe_plan_params plan = moe_dispatch_plan(p);
-    MOE_TRY(moe_plan_check_input(&plan, types.id_size));
-    MOE_TRY(moe_plan_check_layout(&plan));
-    MOE_TRY(moe_plan_check_outputs(&plan));
-    MOE_TRY(moe_plan_check_workspace(&plan, moe_dispatch_workspace_bytes(p)));
+    MOE_TRY(moe_plan_check(&plan, types.id_size));
 
     if (moe_dispatch_permutes(mode) && plan.tokens > 0 && !plan.slot_to_row) return MOE_DISPATCH_NO_SLOT_TO_ROW;
     const moe_permute_params permute = moe_dispatch_permute(p);

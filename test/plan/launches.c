@@ -42,6 +42,18 @@ Test(launches, a_large_batch_is_placed_by_the_whole_chip) {
     cr_assert_geq(blocks_launched(&graph, "plan_place_kernel"), 128);
 }
 
+/* Captured, and never run. */
+Test(launches, the_most_tokens_fit_the_grid) {
+    moe_plan_params p = {
+        .tokens = INT32_MAX, .experts = 1, .top_k = 1, .ids = device_unwritten((size_t)INT32_MAX * I32)};
+    p.workspace = device_unwritten(p.workspace_bytes = moe_plan_workspace_bytes(&p));
+    const moe_launch launch = begin_capture(0);
+    expect_ok(plan_i32(&p, launch));
+    p.mask = p.ids, p.ids = NULL, p.top_k = 0;
+    expect_ok(plan_mask(&p, launch));
+    cr_assert_eq(end_capture(launch).launches, 4);
+}
+
 Test(launches, the_workspace_never_falls_as_tokens_are_added) {
     moe_plan_params p = {.experts = 160, .top_k = 6};
     for (size_t last = 0; p.tokens < 300000000; p.tokens += 1 + p.tokens / 50) {
@@ -94,6 +106,14 @@ Test(launches, refusals_name_their_field_and_launch_nothing) {
     expect_refused(plan_i32, ids, "workspace_bytes", p.tokens = 5000, p.workspace = aligned,
                    p.workspace_bytes = moe_plan_workspace_bytes(&p) - 1);
 
+    expect_refused(plan_i32, ids, "ids_stride", p.ids_stride = INT64_MAX / 2);
+    expect_refused(plan_mask, mask, "mask_token_stride", p.mask_token_stride = INT64_MAX / 2);
+    expect_refused(plan_mask, mask, "mask_expert_stride", p.mask_expert_stride = INT64_MAX / 2);
+    expect_refused(plan_mask, mask, "slots", p.tokens = INT32_MAX);
+    expect_refused(plan_i32, ids, "slot_to_row", p.slot_to_row = aligned);
+    expect_refused(plan_i32, ids, "offsets", p.counts = (int32_t *)memory + 4, p.offsets = p.counts + 3);
+    expect_refused(plan_i32, ids, "workspace is", p.tokens = 5000, p.workspace = aligned, p.workspace_bytes = SIZE_MAX);
+
 #define expect_misaligned(field) expect_refused(plan_mask, mask, #field, p.hidden = p.intermediate = 8, p.field = odd)
     expect_misaligned(counts);
     expect_misaligned(offsets);
@@ -109,5 +129,6 @@ Test(launches, refusals_name_their_field_and_launch_nothing) {
     expect_misaligned(num_tokens_post_padded);
     expect_misaligned(up_problem_sizes);
     expect_misaligned(down_problem_sizes);
+    expect_misaligned(tile_counter);
     cr_assert_eq(end_capture(launch).launches, 0);
 }

@@ -1,5 +1,5 @@
 suites += {'plan': {
-    'tests': files('case.c', 'examples.c', 'launches.c', 'outputs.c', 'properties.c'),
+    'tests': files('case.c', 'examples.c', 'launches.c', 'outputs.c', 'peers.c', 'properties.c'),
     'references': files('../reference/plan.c'),
     'instances': files('../instances/plan.cu'),
     'chips': ['80', '90'],

@@ -5,7 +5,7 @@
 #include "support/memory.h"
 #include "support/random.h"
 
-enum { OUTPUT_COUNT = 14, NEVER_RIGHT = 0xAB };
+enum { OUTPUT_COUNT = 15, NEVER_RIGHT = 0xAB };
 
 typedef struct output {
     const char *name;
@@ -14,7 +14,7 @@ typedef struct output {
 } output;
 
 static output output_of(const moe_plan_params *p, int index) {
-    const int64_t rows = moe_plan_rows(p), experts = p->experts;
+    const int64_t rows = reference_plan_rows(p), experts = p->experts;
 #define OUTPUT(field, words)                                                                                           \
     {                                                                                                                  \
         #field, offsetof(moe_plan_params, field), words                                                                \
@@ -22,7 +22,7 @@ static output output_of(const moe_plan_params *p, int index) {
     const output outputs[OUTPUT_COUNT] = {
         OUTPUT(counts, experts),
         OUTPUT(offsets, experts + 1),
-        OUTPUT(slot_to_row, moe_plan_slots(p)),
+        OUTPUT(slot_to_row, reference_plan_slots(p)),
         OUTPUT(row_to_slot, rows),
         OUTPUT(row_to_token, rows),
         OUTPUT(row_to_expert, rows),
@@ -34,6 +34,7 @@ static output output_of(const moe_plan_params *p, int index) {
         OUTPUT(num_tokens_post_padded, 1),
         OUTPUT(up_problem_sizes, 3 * experts),
         OUTPUT(down_problem_sizes, 3 * experts),
+        OUTPUT(tile_counter, 1),
     };
     return outputs[index];
 }
@@ -53,6 +54,7 @@ void expect_reference_plan(const moe_plan_params *device, moe_plan_params host, 
         const output next = output_of(&host, i);
         *field_of(&host, next) = *field_of(device, next) ? host_zeros(4 * next.words) : NULL;
     }
+    expect(moe_plan_rows(&host) == reference_plan_rows(&host), "moe_plan_rows() is %ld", moe_plan_rows(&host));
     reference_plan(&host, id_size);
     for (int i = 0; i < OUTPUT_COUNT; i++) {
         const output next = output_of(&host, i);
@@ -71,5 +73,5 @@ void choose_plan_layout(moe_plan_params *p) {
     p->masked = p->capacity && one_in(2);
     if (p->masked) p->capacity = (int)moe_round_up(p->capacity, moe_max(p->alignment, 1));
     p->rows = one_in(4) ? random_between(1, (int)moe_plan_row_bound(p) + 40) : 0;
-    p->ungated = one_in(4);
+    p->ungated = one_in(4), p->omit_skipped = one_in(4);
 }

@@ -3,7 +3,8 @@
 
 #include <moe/api.h>
 
-enum { ALL_PLAN_OUTPUTS = -1 };
+/* Some kernels serve only the outputs that the other stages read, and some all but row_id_map. */
+enum { ALL_PLAN_OUTPUTS = 0x7FFF, OWN_PLAN_OUTPUTS = 0x401F, RANKED_PLAN_OUTPUTS = 0x7F7F };
 
 /* Gives `p` the outputs whose bits are set in `chosen`, in the order of their fields, on the device and full of a value
  * that is never right. `shape` is `p`, or for dispatch the plan that it stands for. */

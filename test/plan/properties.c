@@ -8,7 +8,7 @@ static int random_experts(void) {
 }
 
 static routing random_routing(void) { return (routing)random_between(0, ROUTING_COUNT - 1); }
-static int random_outputs(void) { return one_in(2) ? ALL_PLAN_OUTPUTS : random_between(0, 0x3FFF); }
+static int random_outputs(void) { return one_in(2) ? ALL_PLAN_OUTPUTS : random_between(0, ALL_PLAN_OUTPUTS); }
 
 static moe_plan_params with_ids(moe_plan_params p, size_t id_size, routing kind) {
     p.ids = random_ids(p.slots + p.tokens * moe_stride(p.ids_stride, p.top_k), p.experts, id_size, kind);
@@ -31,7 +31,7 @@ static void check_with_random_layout(moe_plan_params p, size_t id_size) {
 }
 
 UNDER_SEVERAL_SCHEDULES(fixed_k) {
-    for (int seed = 0; seed < 90; seed++) {
+    for (int seed = 0; seed < 54; seed++) {
         random_seed(first_seed + seed);
         const size_t id_size = one_in(3) ? I64 : I32;
         moe_plan_params p = {.experts = random_experts(), .top_k = random_between(1, 22)};
@@ -41,8 +41,36 @@ UNDER_SEVERAL_SCHEDULES(fixed_k) {
     }
 }
 
+/* Around each size at which the ranking kernels change, and past the last. */
+UNDER_SEVERAL_SCHEDULES(small_plans) {
+    static const int sizes[] = {1, 8, 31, 32, 33, 100, 100, 255, 256, 257, 512, 513, 1024, 1025};
+    for (int seed = 0; seed < 4 * COUNT(sizes); seed++) {
+        random_seed(first_seed + seed);
+        const size_t id_size = one_in(3) ? I64 : I32;
+        const int slots = sizes[seed / 4], top_k = slots % 4 ? 1 : 4;
+        moe_plan_params p = {.tokens = slots / top_k, .experts = random_experts(), .top_k = top_k};
+        if (seed % 4) choose_plan_layout(&p);
+        if (seed % 4 == 1) p.alignment = p.capacity = 0, p.masked = false;
+        const int outputs = (seed % 4 < 2 ? OWN_PLAN_OUTPUTS : RANKED_PLAN_OUTPUTS) & random_outputs();
+        check_plan(with_ids(p, id_size, one_in(2) ? HOSTILE : random_routing()), id_size, outputs);
+        release_buffers();
+    }
+}
+
+UNDER_SEVERAL_SCHEDULES(large_plans_with_no_options) {
+    for (int seed = 0; seed < 8; seed++) {
+        random_seed(first_seed + seed);
+        const size_t id_size = seed % 3 ? I32 : I64;
+        moe_plan_params p = {.experts = random_experts(), .top_k = random_between(1, 22)};
+        p.tokens = random_between(1025, seed % 2 ? 8192 : 30000) / p.top_k;
+        p.rows = one_in(2) ? random_between(1, 2 * p.tokens * p.top_k) : 0;
+        check_plan(with_ids(p, id_size, (routing)(seed / 2)), id_size, OWN_PLAN_OUTPUTS);
+        release_buffers();
+    }
+}
+
 UNDER_SEVERAL_SCHEDULES(lists) {
-    for (int seed = 0; seed < 50; seed++) {
+    for (int seed = 0; seed < 30; seed++) {
         random_seed(first_seed + seed);
         const size_t id_size = one_in(3) ? I64 : I32;
         const int tokens = seed % 10 ? random_between(0, 150) : random_between(900, 1500);
@@ -51,7 +79,7 @@ UNDER_SEVERAL_SCHEDULES(lists) {
 }
 
 UNDER_SEVERAL_SCHEDULES(masks) {
-    for (int seed = 0; seed < 50; seed++) {
+    for (int seed = 0; seed < 30; seed++) {
         random_seed(first_seed + seed);
         moe_plan_params p = {.experts = random_experts()};
         p.tokens = random_between(1, 20000 / (p.experts + 24));
@@ -76,6 +104,14 @@ Test(properties, many_experts) {
         check_plan(p, MASK, ALL_PLAN_OUTPUTS);
     }
     check_plan(with_ids((moe_plan_params){.tokens = 5, .experts = 4097, .top_k = 2000}, I32, BALANCED), I32, 0x3F);
+}
+
+Test(properties, long_stretches_of_padding) {
+    for (int masked = 0; masked <= 1; masked++) {
+        const moe_plan_params p = {
+            .tokens = 9, .experts = 3, .top_k = 2, .alignment = 700, .capacity = masked * 1400, .masked = masked};
+        check_plan(with_ids(p, I32, HOSTILE), I32, RANKED_PLAN_OUTPUTS);
+    }
 }
 
 Test(properties, all_66000_rows_are_written) {

@@ -48,8 +48,24 @@ static int32_t *packed_entries(const moe_plan_params *p, int64_t token) {
     return p->packed_row_id_map + token * (2 * p->experts + 1);
 }
 
+int64_t reference_plan_slots(const moe_plan_params *p) {
+    if (p->token_offsets) return p->slots;
+    return (int64_t)p->tokens * (p->mask ? p->experts : p->top_k);
+}
+
+/* The worst routing opens a block for as many experts as it can with one slot each, and then a further block with
+ * every `unit` slots. The documented bound has room for a last, partly filled one. */
+int64_t reference_plan_rows(const moe_plan_params *p) {
+    if (p->rows) return p->rows;
+    const int64_t unit = p->alignment > 1 ? p->alignment : 1, slots = reference_plan_slots(p);
+    const int64_t opened = slots < p->experts ? slots : p->experts;
+    const int64_t blocks = opened + (slots - opened + unit - 1) / unit;
+    const int64_t blocks_at_capacity = p->experts * ((p->capacity + unit - 1) / unit);
+    return unit * (p->masked || (p->capacity && blocks_at_capacity < blocks) ? blocks_at_capacity : blocks);
+}
+
 static void mark_all_unused(const moe_plan_params *p) {
-    const int64_t rows = moe_plan_rows(p), slots = moe_plan_slots(p);
+    const int64_t rows = reference_plan_rows(p), slots = reference_plan_slots(p);
     fill(p->slot_to_row, slots, -1);
     fill(p->row_to_slot, rows, -1);
     fill(p->row_to_token, rows, -1);
@@ -96,10 +112,22 @@ static void describe_expert(const moe_plan_params *p, int32_t expert, int64_t st
     }
 }
 
+/* In whole blocks from row `start`. Returns the end of the last. */
+static int64_t list_skipped_slots(const moe_plan_params *p, size_t id_size, int64_t start) {
+    if (!p->sorted_token_ids || p->omit_skipped || p->capacity || p->mask || p->token_offsets) return start;
+    const int64_t unit = moe_max(p->alignment, 1), room = (reference_plan_rows(p) - start) / unit * unit;
+    int64_t listed = 0;
+    for (int32_t number = 0; number < reference_plan_slots(p) && listed < room; number++) {
+        const int64_t id = id_at(p, id_size, number / p->top_k, number % p->top_k);
+        if (id < 0 || id >= p->experts) p->sorted_token_ids[start + listed++] = number;
+    }
+    return start + moe_round_up(listed, unit);
+}
+
 void reference_plan(const moe_plan_params *p, size_t id_size) {
-    slot *slots = malloc((size_t)(moe_plan_slots(p) + 1) * sizeof *slots);
+    slot *slots = malloc((size_t)(reference_plan_slots(p) + 1) * sizeof *slots);
     if (!slots) abort();
-    const int64_t live = list_live_slots(p, id_size, slots), rows = moe_plan_rows(p);
+    const int64_t live = list_live_slots(p, id_size, slots), rows = reference_plan_rows(p);
     qsort(slots, (size_t)live, sizeof *slots, by_expert_then_number);
     mark_all_unused(p);
 
@@ -113,6 +141,7 @@ void reference_plan(const moe_plan_params *p, size_t id_size) {
         start = moe_min(start + (p->masked ? p->capacity : moe_round_up(count, moe_max(p->alignment, 1))), rows);
     }
     put(p->offsets, p->experts, start);
-    put(p->num_tokens_post_padded, 0, start);
+    put(p->num_tokens_post_padded, 0, list_skipped_slots(p, id_size, start));
+    if (p->tile_counter) *p->tile_counter = 0;
     free(slots);
 }

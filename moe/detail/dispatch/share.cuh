@@ -2,10 +2,16 @@
 #pragma once
 
 #include "../permute/scales.cuh"
-#include "../plan/layout.cuh"
 #include "../rows/padding.cuh"
+#include "../warp.cuh"
 
 namespace moe_detail::dispatch {
+
+constexpr int no_row = -1;
+
+struct worker {
+    uint32_t index, count;
+};
 
 // A token's row is cut into stretches, which its `warps` warps take in turn. They may lie in several blocks.
 struct token_share {

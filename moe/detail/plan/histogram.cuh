@@ -1,40 +1,36 @@
-// Each span's count of each expert, which the first launch of a large plan leaves for the second.
+// Each span's count of each bucket, which the first launch of a large plan leaves for the second.
 #pragma once
 
-#include "table.cuh"
+#include "job.cuh"
 
-namespace moe_detail {
+namespace moe_detail::plan {
 
-// Counts are uint16_t [span / 8][expert][span % 8]: one load has eight spans, and a warp's loads coalesce.
-constexpr int spans_per_octet = 8;
+// Counts are uint16_t [span / 8][bucket][span % 8]: one load has eight spans, and a warp's loads coalesce. There
+// are whole batches of octets, so that no load needs a test.
+constexpr uint32_t spans_per_octet = 8, batch_octets = MOE_PLAN_SPAN_BATCH / spans_per_octet;
+static_assert(4 * MOE_PLAN_LONG_SPAN <= 0xFFFF, "four counts are added before they are widened");
 
-// Four counts are added before they are widened.
-constexpr int longest_span = 0xFFFF / 4;
-static_assert(longest_span >= 2 * MOE_PLAN_LONG_SPAN - 1, "a span of whole tokens must reach MOE_PLAN_LONG_SPAN");
-
-struct span_histogram {
-    uint16_t *counts; // null if the input is one span
-    uint32_t span_length;
-    int octets;
+struct histogram {
+    uint16_t *counts;
+    uint32_t span_bits; // position >> span_bits is its span
+    uint32_t octets;    // 0 if the whole input is one span, which needs no first launch
 };
 
-// Spans of whole units, `shortest` or longer, within moe_plan_histogram_bytes(). The last few may be empty.
-static inline span_histogram split_into_spans(void *workspace, int64_t length, int64_t unit, int64_t shortest) {
-    const int64_t even = moe_ceil_div(length, MOE_PLAN_SPANS);
-    const int64_t span = moe_round_up(moe_min(moe_max(even, shortest), MOE_PLAN_LONG_SPAN), unit);
-    return {static_cast<uint16_t *>(workspace), uint32_t(span), int(moe_ceil_div(length, span * spans_per_octet))};
+// Stays within moe_plan_workspace_bytes(); the last few spans may be empty. Every placing block reads each span's
+// counts and counts one span again, and a position costs it about as much as 16 counts: so with many buckets, spans
+// grow until the two are even.
+static inline histogram split_into_spans(const job &j, int64_t length, int64_t span) {
+    if (moe_plan_workspace_bytes(&j.p) == 0) return {nullptr, 31, 0};
+    const int64_t slots_a_position = j.p.mask ? j.p.experts : 1;
+    while (span < MOE_PLAN_LONG_SPAN &&
+           (span * MOE_PLAN_SPANS < length || 16 * span * slots_a_position < length / span * j.buckets))
+        span *= 2;
+    return {static_cast<uint16_t *>(j.p.workspace), uint32_t(ceil_log2(span)),
+            uint32_t(moe_ceil_div(length, span * MOE_PLAN_SPAN_BATCH) * batch_octets)};
 }
 
-// The whole input as one span, which needs no first launch.
-constexpr span_histogram one_span = {nullptr, MOE_PLAN_ONE_LAUNCH_SLOTS, 0};
-
-// Block b stores span b's counts.
-MOE_DEVICE void store_span_counts(const span_histogram &histogram, const uint32_t *counts, int experts) {
-    const size_t octet = blockIdx.x / spans_per_octet;
-    uint16_t *column = histogram.counts + octet * experts * spans_per_octet + blockIdx.x % spans_per_octet;
-#pragma unroll 1
-    for (int expert = int(threadIdx.x); expert < experts; expert += int(blockDim.x))
-        column[expert * spans_per_octet] = uint16_t(counts[expert]);
+MOE_DEVICE uint16_t &span_count(const job &j, const histogram &h, uint32_t span, uint32_t bucket) {
+    return h.counts[(size_t(span / spans_per_octet) * j.buckets + bucket) * spans_per_octet + span % spans_per_octet];
 }
 
 MOE_DEVICE uint32_t sum_of_halves(uint4 counts) {
@@ -42,40 +38,46 @@ MOE_DEVICE uint32_t sum_of_halves(uint4 counts) {
     return (pair & 0xFFFF) + (pair >> 16);
 }
 
-MOE_DEVICE uint32_t sum_of_first_halves(uint4 counts, int halves) {
-    const auto mask = [&](int word) { return halves > 2 * word + 1 ? ~0U : halves > 2 * word ? 0xFFFFU : 0; };
+MOE_DEVICE uint32_t sum_of_first_halves(uint4 counts, uint32_t halves) {
+    const auto mask = [&](int word) { return __funnelshift_lc(~0U, 0, max(16 * int(halves) - 32 * word, 0)); };
     return sum_of_halves(make_uint4(counts.x & mask(0), counts.y & mask(1), counts.z & mask(2), counts.w & mask(3)));
 }
 
-// Adds every span but one to the table. The caller counts that one again, as its own slots begin inside it.
-MOE_DEVICE void count_other_spans(const span_histogram &histogram, const expert_table &table, uint32_t span) {
-    constexpr int batch = 4;
-    const int own_octet = int(span / spans_per_octet), place = int(span % spans_per_octet);
-    // Where threads outnumber experts, teams of them take batches in turn.
-    const int team_size = min(table.experts, int(blockDim.x)), teams = int(blockDim.x / team_size);
-    const int team = int(threadIdx.x / team_size);
-    if (team >= teams || team * batch >= histogram.octets) return;
+struct bucket_counts {
+    uint32_t before, total;
+};
 
-    for (int expert = int(threadIdx.x) - team * team_size; expert < table.experts; expert += team_size) {
-        const uint4 *column = reinterpret_cast<const uint4 *>(histogram.counts) + expert;
-        const auto load = [&](int octet) {
-            return octet < histogram.octets ? column[size_t(octet) * table.experts] : uint4{};
-        };
-        const uint4 own = load(team == 0 ? own_octet : histogram.octets);
-        uint32_t before = 0, after = 0;
-        for (int first = team * batch; first < histogram.octets; first += teams * batch) {
-            uint4 octets[batch];
-#pragma unroll
-            for (int i = 0; i < batch; i++) octets[i] = load(first + i);
-#pragma unroll
-            for (int i = 0; i < batch; i++) {
-                before += first + i < own_octet ? sum_of_halves(octets[i]) : 0;
-                after += first + i > own_octet ? sum_of_halves(octets[i]) : 0;
-            }
-        }
-        count_slots(table, expert, true, before + sum_of_first_halves(own, place));
-        count_slots(table, expert, false, after + sum_of_halves(own) - sum_of_first_halves(own, place + 1));
+// Reads one bucket's counts. The first loads start at once, so that other work can hide their latency.
+struct bucket_column {
+    const uint4 *next;
+    uint4 own = {}, batch[batch_octets] = {};
+
+    __device__ bucket_column(const job &j, const histogram &h, uint32_t span, uint32_t bucket)
+        : next(reinterpret_cast<const uint4 *>(h.counts) + bucket) {
+        if (h.octets == 0 || bucket >= j.buckets) return;
+        own = next[min(span / spans_per_octet, h.octets - 1) * j.buckets];
+        load(j);
     }
-}
 
-} // namespace moe_detail
+    __device__ void load(const job &j) {
+#pragma unroll
+        for (uint4 &octet : batch) octet = *next, next += j.buckets;
+    }
+
+    // The slots before `span`, and in all.
+    __device__ bucket_counts sum(const job &j, const histogram &h, uint32_t span) {
+        uint32_t before = 0, total = 0;
+#pragma unroll 1
+        for (uint32_t first = 0;; load(j)) {
+#pragma unroll
+            for (uint32_t i = 0; i < batch_octets; i++) {
+                total += sum_of_halves(batch[i]);
+                if (first + i < span / spans_per_octet) before = total;
+            }
+            if ((first += batch_octets) >= h.octets) break;
+        }
+        return {before + sum_of_first_halves(own, span % spans_per_octet), total};
+    }
+};
+
+} // namespace moe_detail::plan

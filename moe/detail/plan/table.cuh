@@ -1,72 +1,86 @@
-// A block's table of experts, in shared memory. It first counts slots, then hands out their rows.
+// A placing block's table of buckets, in shared memory. It first counts slots, then hands out their rows.
 #pragma once
 
-#include "../warp.cuh"
+#include "histogram.cuh"
+#include "outputs.cuh"
 
-namespace moe_detail {
+#include <cub/block/block_scan.cuh>
 
-constexpr int no_expert = -1, no_row = -1;
+namespace moe_detail::plan {
 
-// A block ranks one chunk of at most 32 slots an expert for each of its warps at a time.
-constexpr int chunks_per_word = 4;
+constexpr uint32_t place_threads = 512, place_warps = place_threads / warp_size;
 
-struct expert_table {
-    int experts;
-    uint32_t *cursors;      // the slots that precede the block's own; once laid out, the row of the next one
-    uint32_t *ends;         // all the other slots; once laid out, the row after the last one kept
-    uint32_t *chunk_counts; // [chunk / 4][expert], a byte a chunk, so that one load sums four of them
-    uint32_t *warp_sums;    // the table's first words
+// Counts are followed by a spare word for each lane, where a slot with no bucket is counted: that saves a branch.
+MOE_INLINE uint32_t count_words(const job &j) { return j.buckets + warp_size; }
+
+struct bucket_table {
+    // At first two 16-bit counts over the block's span: the slots before the block's own, and above them all the slots.
+    // Once laid out, the row of the bucket's next slot.
+    uint32_t *cursors;
+    uint32_t *ends;        // the row after the last slot kept
+    uint32_t *warp_counts; // [warp / 4][bucket], a byte a warp, so that one load sums four of them
 };
 
-// A multiple of 16 bytes.
-MOE_INLINE unsigned expert_table_words(unsigned experts, unsigned threads) {
-    const unsigned chunk_words = (threads / warp_size + chunks_per_word - 1) / chunks_per_word;
-    return (warp_size + experts * (2 + chunk_words) + 3) & ~3U;
+// With the most experts, only four warps' counts fit the 99 KB of the smallest chips.
+MOE_INLINE uint32_t ranking_warps(const job &j) { return j.p.experts <= 4096 ? place_warps : 4; }
+MOE_INLINE uint32_t table_vectors(const job &j) {
+    return (count_words(j) + j.buckets * (1 + ranking_warps(j) / 4) + 3) / 4;
 }
 
-MOE_DEVICE expert_table expert_table_at(uint32_t *shared, int experts) {
-    uint32_t *cursors = shared + warp_size;
-    return {experts, cursors, cursors + experts, cursors + 2 * experts, shared};
-}
-
-// By the whole block, a barrier before its first use.
-MOE_DEVICE void clear_table(const expert_table &table) {
-    const unsigned quads = expert_table_words(table.experts, blockDim.x) / 4;
+MOE_DEVICE bucket_table clear_table(const job &j) {
 #pragma unroll 1
-    for (unsigned i = threadIdx.x; i < quads; i += blockDim.x) reinterpret_cast<uint4 *>(table.warp_sums)[i] = {};
+    for (uint32_t i = threadIdx.x; i < table_vectors(j); i += place_threads) dynamic_shared<uint4>()[i] = {};
+    __syncthreads();
+    uint32_t *ends = dynamic_shared() + count_words(j);
+    return {dynamic_shared(), ends, ends + j.buckets};
 }
 
-MOE_DEVICE void count_slots(const expert_table &table, int expert, bool precede_block, uint32_t slots) {
-    atomicAdd(table.cursors + expert + (precede_block ? 0 : table.experts), slots);
+// Turns counts into rows, a thread a bucket, and ends with a barrier. count_span() fills the table's counts. Block 0
+// writes the outputs.
+template <typename CountSpan>
+MOE_DEVICE void lay_out_buckets(const job &j, const bucket_table &table, const histogram &h, uint32_t span,
+                                CountSpan count_span) {
+    using block_scan = cub::BlockScan<uint32_t, place_threads, cub::BLOCK_SCAN_WARP_SCANS>;
+    __shared__ typename block_scan::TempStorage scratch;
+    bucket_column column(j, h, span, threadIdx.x);
+    count_span();
+    __syncthreads();
+#pragma unroll 1
+    for (uint32_t bucket = threadIdx.x, base = 0;; column = bucket_column(j, h, span, bucket += place_threads)) {
+        bucket_counts counts = {};
+        if (bucket < j.buckets) {
+            const uint32_t in_span = table.cursors[bucket];
+            counts = h.octets ? column.sum(j, h, span) : bucket_counts{0, in_span >> 16};
+            counts.before += in_span & 0xFFFF;
+        }
+        uint32_t start = 0, all = 0;
+        block_scan(scratch).ExclusiveSum(room_for(j, counts.total), start, all);
+        if (bucket < j.buckets) {
+            const bucket_rows rows = rows_of_bucket(j, bucket, base + start, counts.total);
+            table.cursors[bucket] = base + start + counts.before;
+            table.ends[bucket] = rows.end;
+            if (blockIdx.x == 0) write_bucket(j, bucket, rows);
+        }
+        base += all;
+        __syncthreads();
+        if (bucket - threadIdx.x + place_threads >= j.buckets) return;
+    }
 }
 
-MOE_DEVICE void set_chunk_count(const expert_table &table, int chunk, int expert, int slots) {
-    uint32_t *word = table.chunk_counts + unsigned(chunk) / chunks_per_word * table.experts + expert;
-    reinterpret_cast<uint8_t *>(word)[unsigned(chunk) % chunks_per_word] = uint8_t(slots);
+// The whole grid shares the padding, a part of one expert's to a warp, and the rows after the last bucket's.
+MOE_DEVICE void write_gaps(const job &j, const bucket_table &table) {
+    if (!j.has_row_maps) return;
+    const uint32_t experts = j.p.experts, rows = j.p.rows;
+    const auto next_of = [&](uint32_t expert) {
+        return min(j.p.masked ? (expert + 1) * j.p.capacity : align_rows(j, table.ends[expert]), rows);
+    };
+    const uint32_t thread = blockIdx.x * place_threads + threadIdx.x, threads = gridDim.x * place_threads;
+    const uint32_t parts = min((most_padding(j) + 127) / 128, place_threads);
+#pragma unroll 1
+    for (uint32_t item = thread / warp_size; item < experts * parts; item += threads / warp_size)
+        write_unused_rows(j, table.ends[item / parts] + item % parts * warp_size + lane_index(), next_of(item / parts),
+                          parts * warp_size);
+    write_unused_rows(j, (j.buckets > experts ? table.ends[experts] : next_of(experts - 1)) + thread, rows, threads);
 }
 
-// Four counts of at most 32 cannot carry.
-MOE_DEVICE uint32_t sum_of_bytes(uint32_t word) { return word * 0x01010101U >> 24; }
-
-// The row of the chunk's first slot of this expert, a barrier after every chunk has set its counts.
-MOE_DEVICE uint32_t first_row_of_chunk(const expert_table &table, int chunk, int expert) {
-    const uint32_t *counts = table.chunk_counts + expert;
-    const int whole_words = int(unsigned(chunk) / chunks_per_word);
-    const uint32_t earlier_bytes = (1U << unsigned(chunk) % chunks_per_word * 8) - 1;
-    uint32_t row = table.cursors[expert] + sum_of_bytes(counts[whole_words * table.experts] & earlier_bytes);
-#pragma unroll
-    for (int word = 0; word < warp_size / chunks_per_word - 1; word++)
-        if (word < whole_words) row += sum_of_bytes(counts[word * table.experts]);
-    return row;
-}
-
-// Readies the table for the next round, a barrier after every chunk has read it. Each chunk undoes its own counts, so
-// a round costs the same however many experts there are.
-MOE_DEVICE void retire_chunk(const expert_table &table, int chunk, int expert, int slots) {
-    atomicAdd(table.cursors + expert, uint32_t(slots));
-    set_chunk_count(table, chunk, expert, 0);
-}
-
-MOE_DEVICE int row_if_kept(uint32_t row, uint32_t end) { return row < end ? int(row) : no_row; }
-
-} // namespace moe_detail
+} // namespace moe_detail::plan
