@@ -48,9 +48,15 @@ struct id_batch {
     Id ids[Batch];
 
     __device__ void load(const job &j, uint32_t first) {
-        const int slot = int(first) + lane_index();
+        const Id *own = all + (first + lane_index());
+        const int left = j.p.slots - int(first);
+        if (Batch > 1 && left >= Batch * warp_size) {
 #pragma unroll
-        for (int i = 0; i < Batch; i++) ids[i] = slot < j.p.slots - i * warp_size ? (all + slot)[i * warp_size] : -1;
+            for (int i = 0; i < Batch; i++) ids[i] = own[i * warp_size];
+        } else {
+#pragma unroll
+            for (int i = 0; i < Batch; i++) ids[i] = i * warp_size < left - lane_index() ? own[i * warp_size] : -1;
+        }
     }
 };
 
@@ -151,9 +157,9 @@ static __global__ void __launch_bounds__(rank_warps *warp_size) plan_rank_kernel
 
 template <typename Id>
 static moe_status launch_rank(const job &j, moe_launch launch) {
-    const auto kernel = !is_plain(j)             ? plan_rank_kernel<Id, false, 8>
-                        : j.p.slots <= warp_size ? plan_rank_kernel<Id, true, 1>
-                                                 : plan_rank_kernel<Id, true, 8>;
+    const bool few = j.p.slots <= warp_size;
+    const auto kernel = is_plain(j) ? few ? plan_rank_kernel<Id, true, 1> : plan_rank_kernel<Id, true, 8>
+                        : few       ? plan_rank_kernel<Id, false, 1> : plan_rank_kernel<Id, false, 8>;
     const grid_shape grid = {moe_ceil_div(count_items(j), rank_warps), rank_warps * warp_size,
                              size_t(rank_warps) * tally_words(j) * sizeof(uint32_t)};
     return launch_kernel(kernel, grid, launch, j);
