@@ -159,7 +159,8 @@ template <typename Id>
 static moe_status launch_rank(const job &j, moe_launch launch) {
     const bool few = j.p.slots <= warp_size;
     const auto kernel = is_plain(j) ? few ? plan_rank_kernel<Id, true, 1> : plan_rank_kernel<Id, true, 8>
-                        : few       ? plan_rank_kernel<Id, false, 1> : plan_rank_kernel<Id, false, 8>;
+                        : few       ? plan_rank_kernel<Id, false, 1>
+                                    : plan_rank_kernel<Id, false, 8>;
     const grid_shape grid = {moe_ceil_div(count_items(j), rank_warps), rank_warps * warp_size,
                              size_t(rank_warps) * tally_words(j) * sizeof(uint32_t)};
     return launch_kernel(kernel, grid, launch, j);
