@@ -7,11 +7,13 @@
 #include <moe/permute.cuh>
 #include <moe/plan.cuh>
 #include <moe/quant.cuh>
+#include <moe/router.cuh>
 #include <moe/weights.cuh>
 
 using bf16 = __nv_bfloat16;
 using fp8 = __nv_fp8_e4m3;
 
+MOE_DEFINE(router_bf16, router, bf16, bf16)
 MOE_DEFINE(gating_bf16, gating, bf16, 1024)
 MOE_DEFINE(gating_f32, gating, float, 1024)
 MOE_DEFINE(gating_backward_bf16, gating_backward, bf16)
