@@ -1,65 +1,62 @@
-// The whole forward pass of an MoE layer, in one call that a graph can capture. See api/layer.h and docs/layer.md.
+// The whole forward pass of an MoE block, in one call that a graph can capture. See api/layer.h and docs/layer.md.
 //
-//     up to 64 tokens   4 launches    dispatch, up, down, gather
-//     more              5, FP8 6      the same, with dispatch in several
+// T, the type of tokens and biases, is __nv_bfloat16 or __half. Weight is T, __nv_fp8_e4m3, moe_mxfp4, moe_nvfp4,
+// moe_int4 or moe_int8. SharedWeight, of params.shared, is Weight or T: only a different one adds kernels to compile.
 #pragma once
 
-#include "detail/layer/stages.cuh"
-#include "dispatch.cuh"
-#include "experts.cuh"
-#include "gather.cuh"
-#include "plan.cuh"
-#include "quant.cuh"
+#include "detail/experts/formats.cuh"
+#include "detail/layer/routing.cuh"
 
-namespace moe_detail {
+namespace moe_detail::layer {
 
-// `route(dispatch)` makes its own checks before its first launch, and nothing is refused after that.
-template <typename T, typename Weight, typename Route>
-static moe_status run_layer(const moe_layer_params &p, moe_launch launch, Route route) {
-    MOE_TRY(moe_layer_shape_check(&p));
-    if (p.gating.tokens == 0) return moe_layer_check(&p);
-    if (is_code<Weight> != (p.up.scales != nullptr)) return MOE_LAYER_BAD_UP_SCALES;
-    if (is_code<Weight> != (p.down.scales != nullptr)) return MOE_LAYER_BAD_DOWN_SCALES;
-    MOE_TRY(moe_layer_check(&p));
-    MOE_TRY((check_weight_type<T, Weight>(p.up.scales)));
-    if (p.router.data || p.shared.intermediate || p.residual || p.weight_only) return cudaErrorNotSupported;
-    const layer_stages stages = wire_layer(p);
-    MOE_TRY(moe_gather_check(&stages.gather, {sizeof(T), sizeof(T), sizeof(float), sizeof(T)}));
-
-    MOE_TRY(route(stages.dispatch));
-    MOE_TRY((project<T, Weight>(stages.up, launch)));
-    MOE_TRY((project<T, Weight>(stages.down, launch)));
-    return moe_gather<T>(&stages.gather, launch);
+// With no format stated, it is the scales that say FP8.
+template <typename Weight>
+static moe_status check_format(const moe_expert_weights &weights, moe_status bad_data) {
+    if (moe_format_of(&weights) == format<Weight>::id) return MOE_OK;
+    const bool scales_would_do = !weights.format && format<Weight>::id <= MOE_FORMAT_FP8;
+    return bad_data - (scales_would_do ? MOE_FORMAT_FAULT_SCALES : MOE_FORMAT_FAULT_FORMAT);
 }
 
-} // namespace moe_detail
+template <typename T, typename Weight, typename SharedWeight>
+static moe_status check_formats(const moe_layer_params &p) {
+    static_assert(is_same<SharedWeight, Weight> || is_same<SharedWeight, T>, "SharedWeight is Weight or T");
+    MOE_TRY(check_format<Weight>(p.up, MOE_LAYER_BAD_UP_DATA));
+    MOE_TRY(check_format<Weight>(p.down, MOE_LAYER_BAD_DOWN_DATA));
+    if (!p.shared.intermediate) return MOE_OK;
+    MOE_TRY(check_format<SharedWeight>(p.shared.up, MOE_LAYER_BAD_SHARED_UP_DATA));
+    return check_format<SharedWeight>(p.shared.down, MOE_LAYER_BAD_SHARED_DOWN_DATA);
+}
 
-// T, the type of tokens and biases, is __nv_bfloat16 or __half. Logit is one of those or float. One instantiation
-// serves any number of experts up to MaxExperts. Weight is T, or __nv_fp8_e4m3 for block FP8 on sm_89 and newer.
-template <typename T, typename Logit, int MaxExperts, typename Weight = T>
+} // namespace moe_detail::layer
+
+// Logit is T's choices or float. One instantiation serves any number of experts up to MaxExperts.
+template <typename T, typename Logit, int MaxExperts, typename Weight = T, typename SharedWeight = Weight>
 static moe_status moe_layer(const moe_layer_params *p, moe_launch launch) {
+    namespace layer = moe_detail::layer;
     MOE_TRY(moe_detail::check_call(p, launch));
-    return moe_detail::run_layer<T, Weight>(*p, launch, [launch](const moe_dispatch_params &dispatch) {
-        if constexpr (moe_detail::is_code<Weight>)
-            return moe_dispatch<MOE_DISPATCH_QUANT, Logit, MaxExperts, T, Weight>(&dispatch, launch);
-        else
-            return moe_dispatch<MOE_DISPATCH_ROUTE, Logit, MaxExperts>(&dispatch, launch);
-    });
+    MOE_TRY(moe_layer_check(p));
+    if (p->gating.tokens == 0) return MOE_OK;
+    MOE_TRY((layer::check_formats<T, Weight, SharedWeight>(*p)));
+    const moe_layer_layout at = moe_layer_lay_out(p, false);
+    const moe_gating_params gating = layer::gating_params(*p, at);
+    MOE_TRY((moe_detail::gating::check<Logit, MaxExperts, float, int32_t>(&gating)));
+
+    moe_detail::chip chip = {};
+    MOE_TRY(moe_detail::query_chip(&chip));
+    return layer::run_gated<T, Logit, MaxExperts, Weight, SharedWeight>({*p, at, chip}, launch);
 }
 
-// The same from ids (int32_t or int64_t) and f32 weights. The plan, and in FP8 a quant, take the place of dispatch.
-template <typename T, typename Weight = T, typename Id = int32_t>
+// The same from ids (int32_t or int64_t) and f32 weights.
+template <typename T, typename Weight = T, typename Id = int32_t, typename SharedWeight = Weight>
 static moe_status moe_routed_layer(const moe_routed_layer_params *p, moe_launch launch) {
+    namespace layer = moe_detail::layer;
     MOE_TRY(moe_detail::check_call(p, launch));
-    MOE_TRY(moe_routed_layer_check_routing(&p->gating));
-    const auto route = [launch](const moe_dispatch_params &dispatch) -> moe_status {
-        const moe_plan_params plan = moe_dispatch_plan(&dispatch);
-        MOE_TRY(moe_plan_check(&plan, sizeof(Id)));
-        if constexpr (moe_detail::is_code<Weight>) {
-            const moe_quant_params quant = moe_dispatch_quant(&dispatch, MOE_DISPATCH_QUANT);
-            MOE_TRY((moe_quant<T, Weight>(&quant, launch)));
-        }
-        return moe_plan<Id>(&plan, launch);
-    };
-    return moe_detail::run_layer<T, Weight>(moe_routed_as_layer(p), launch, route);
+    MOE_TRY(moe_routed_layer_check(p));
+    if (p->gating.tokens == 0) return MOE_OK;
+    MOE_TRY((layer::check_formats<T, Weight, SharedWeight>(*p)));
+    if (!moe_is_aligned(p->gating.ids, sizeof(Id))) return MOE_GATING_BAD_IDS;
+
+    moe_detail::chip chip = {};
+    MOE_TRY(moe_detail::query_chip(&chip));
+    return layer::run_routed<T, Weight, Id, SharedWeight>({*p, moe_layer_lay_out(p, true), chip}, launch);
 }

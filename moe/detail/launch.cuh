@@ -44,15 +44,16 @@ static inline moe_status multiprocessor_count(int *count) {
     return device_attribute(cudaDevAttrMultiProcessorCount, count);
 }
 
+// The layer's mark on the launches of its stages, beside MOE_LAUNCH_PDL: it has already learnt that this file's kernels
+// wait. It is many bits, so that no caller's stray flag passes for it.
+constexpr uint32_t launch_code_waits = 0x5A170000;
+
 // Every launcher starts here, so that a call with nothing to do is held to the same rules.
 static inline moe_status check_call(const void *params, moe_launch launch) {
     if (!params) return MOE_NULL_PARAMS;
-    return launch.flags & ~uint32_t(MOE_LAUNCH_PDL) ? MOE_BAD_LAUNCH_FLAGS : moe_status(MOE_OK);
+    const uint32_t others = launch.flags & ~uint32_t(MOE_LAUNCH_PDL);
+    return others && others != launch_code_waits ? MOE_BAD_LAUNCH_FLAGS : moe_status(MOE_OK);
 }
-
-// Never a caller's flag. The kernels of one file are compiled together, so what is known of one holds for all: with
-// this, MOE_LAUNCH_PDL needs no question to the runtime.
-constexpr uint32_t launch_code_waits = 1U << 31;
 
 // Older PTX holds no wait, even when a newer chip runs it.
 static inline bool waits_for_predecessor(const cudaFuncAttributes &compiled) { return compiled.ptxVersion >= 90; }

@@ -10,4 +10,8 @@ MOE_DECLARE(layer_f16, layer);
 MOE_DECLARE(layer_bf16_fp8, layer);
 
 MOE_DECLARE(routed_layer_bf16, routed_layer);
-MOE_DECLARE(routed_layer_bf16_fp8, routed_layer);
+MOE_DECLARE(routed_layer_bf16_fp8, routed_layer); /* int64_t ids */
+
+MOE_DECLARE(router_bf16, router);
+MOE_DECLARE(router_f16, router);
+MOE_DECLARE(router_bf16_to_bf16, router);

@@ -1,9 +1,7 @@
 /* Exact results, on every path. The projections' weights are zeros, so an expert's result is down's bias. */
-#include "instances/layer.h"
 #include "layer/fixture.h"
 #include "support/memory.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 enum { WIDTH = 16, PITCH = WIDTH + 1, MOST = 8 };
@@ -63,7 +61,6 @@ static void check_exact(exact_layer c) {
     }
 }
 
-static void shrink_chip(void) { setenv("MOE_EMULATE_SMS", "3", 1); }
 TestSuite(edge_cases, .init = shrink_chip);
 
 Test(edge_cases, a_lone_renormalized_slot_is_scaled) {

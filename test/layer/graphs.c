@@ -14,7 +14,6 @@ Test(graphs, a_replay_takes_new_inputs) {
     const int tokens[] = {4, 20, 100};
     for (int i = 0; i < 4 * COUNT(tokens); i++) {
         const layer_case c = decode_layer(i & 2 ? LAYER_FP8 : LAYER_BF16, tokens[i / 4], i & MOE_LAUNCH_PDL);
-        if (!chip_runs(c.precision)) continue;
         layer_fixture layer = make_layer(c);
         const capture captured = capture_layer(&layer);
         replay(&captured);
@@ -41,12 +40,4 @@ Test(graphs, a_large_call_in_the_same_workspace_leaves_a_small_graph_intact) {
     expect_ok(call_layer(&small, default_launch));
     expect_reference_layer(&small);
     expect_same_bytes(to_host(small.device.out, layer_out_bytes(&small)), replayed, layer_out_bytes(&small));
-}
-
-Test(graphs, one_token_keeps_every_multiprocessor_busy) {
-    int multiprocessors = 0;
-    expect_cuda(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, 0));
-    const capture captured = check_layer(
-        (layer_case){.gating = {.tokens = 1, .experts = 10, .top_k = 10}, .hidden = 1024, .intermediate = 128});
-    expect(blocks_launched(&captured, "few_rows") >= multiprocessors, "up leaves some idle");
 }

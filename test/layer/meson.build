@@ -1,7 +1,8 @@
 suites += {'layer': {
-    'tests': experts_case + files('fixture.c', 'compare.c', 'edge_cases.c', 'graphs.c', 'paths.c', 'refusals.c', 'routed.c'),
+    'tests': files('edge_cases.c', 'graphs.c', 'paths.c', 'refusals.c', 'routed.c', 'router.c'),
+    'references': files('../reference/layer.c', 'fixture.c'),
     'instances': files('../instances/layer.cu'),
-    'uses': ['experts', 'gating'],
-    'chips': ['80', '89', '90', '90a'],
+    'uses': ['gating'],
+    'chips': ['80', '89', '90a'],
     'seconds': 15,
 }}

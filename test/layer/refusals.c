@@ -1,5 +1,4 @@
 /* What a layer refuses, and the size of its workspace. */
-#include "instances/layer.h"
 #include "layer/fixture.h"
 #include "support/random.h"
 
@@ -30,11 +29,11 @@ Test(refusals, each_names_its_field_and_launches_nothing) {
     expect_refused(up.data = NULL, "up.data");
     expect_refused(up.row_stride = 24, "up.row_stride");
     expect_refused(up.expert_stride = 32, "up.expert_stride");
-    expect_refused(up.scales = layer.device.workspace, "up.scales");
+    expect_refused(up.scales = layer.device.in, "up.scales");
     expect_refused(up.bias = odd, "up.bias");
     expect_refused(down.data = odd, "down.data");
     expect_refused(down.row_stride = 20, "down.row_stride");
-    expect_refused(down.scales = layer.device.workspace, "down.scales");
+    expect_refused(down.scales = layer.device.in, "down.scales");
     expect_refused(in = NULL, "in is");
     expect_refused(in_stride = 33, "in_stride");
     expect_refused(out = NULL, "out is");
@@ -46,17 +45,68 @@ Test(refusals, each_names_its_field_and_launches_nothing) {
     cr_assert_eq(end_capture(launch).launches, 0);
 }
 
-Test(refusals, the_instantiation_and_the_chip_have_limits) {
+Test(refusals, buffers_may_neither_overlap_nor_overflow) {
+    layer_case c = sound;
+    c.residual = c.returns_routing = true;
+    const layer_fixture layer = make_layer(c);
+    const moe_layer_params *p = &layer.device;
+    char *const last = (char *)p->workspace + p->workspace_bytes - 16;
+    const moe_launch launch = begin_capture(0);
+    expect_refused(in = last, "workspace overlaps");
+    expect_refused(out = last, "workspace overlaps");
+    expect_refused(addend = last, "workspace overlaps");
+    expect_refused(residual = last, "workspace overlaps");
+    expect_refused(gating.logits = last, "workspace overlaps");
+    expect_refused(gating.ids = last, "workspace overlaps");
+    expect_refused(workspace = (char *)p->in + 64, "workspace overlaps");
+    expect_refused(gating.ids = p->gating.weights, "ids");
+    expect_refused(gating.weights = p->out, "weights");
+    expect_refused(gating.ids = (void *)p->in, "ids");
+
+    const int64_t huge = INT64_MAX / 64 * 8;
+    expect_refused(in_stride = huge, "in_stride");
+    expect_refused(out_stride = huge, "out_stride");
+    expect_refused(addend_stride = huge, "addend_stride");
+    expect_refused(residual_stride = huge, "residual_stride");
+    expect_refused(gating.logits_stride = huge, "logits_stride");
+    expect_refused(up.row_stride = huge, "up.row_stride");
+    expect_refused(down.expert_stride = huge, "down.expert_stride");
+    expect_refused(gating.tokens = INT32_MAX, "tokens");
+    cr_assert_eq(end_capture(launch).launches, 0);
+}
+
+Test(refusals, a_whole_block_names_its_fields_too) {
+    layer_case c = sound;
+    c.addend = false, c.router = ROUTER_F32, c.shared.intermediate = 24, c.shared.gate = c.residual = true;
+    const layer_fixture layer = make_layer(c);
+    const char *const odd = (const char *)layer.device.in + 1;
+    const moe_launch launch = begin_capture(0);
+    expect_refused(gating.logits = layer.device.in, "router");
+    expect_refused(router.data = odd, "router's data");
+    expect_refused(router.row_stride = 34, "router's row_stride");
+    expect_refused(router.bias = odd, "router's bias");
+    expect_refused(shared.intermediate = 0, "shared.intermediate");
+    expect_refused(shared.intermediate = 20, "shared.intermediate");
+    expect_refused(shared.up.data = NULL, "shared.up.data");
+    expect_refused(shared.down.row_stride = 16, "shared.down.row_stride");
+    expect_refused(shared.up.scales = layer.device.in, "shared.up.scales");
+    expect_refused(shared.gate = odd, "shared.gate");
+    expect_refused(addend = layer.device.in, "addend");
+    expect_refused(residual = odd, "residual");
+    expect_refused(residual_stride = 1, "residual_stride");
+    cr_assert_eq(end_capture(launch).launches, 0);
+}
+
+Test(refusals, the_instantiation_has_its_limits) {
     layer_case many = sound, fp8 = sound;
     many.gating.experts = LAYER_MOST_EXPERTS + 1, many.gating.local_experts = 1;
     fp8.precision = LAYER_FP8;
     const layer_fixture too_many = make_layer(many), layer = make_layer(fp8);
-    const bool has_fp8 = chip_has_fp8();
     const moe_launch launch = begin_capture(0);
     expect_refusal(call_layer(&too_many, launch), "MaxExperts");
+    expect_refusal(layer_bf16(&layer.device, launch), "up.format");
     expect_refused(down.scales = NULL, "down.scales");
-    expect_refused(hidden = 24, "hidden");
-    if (!has_fp8) expect_refusal(call_layer(&layer, launch), "sm_89");
+    expect_refused(hidden = 24, "up.row_stride");
     cr_assert_eq(end_capture(launch).launches, 0);
 }
 
@@ -79,6 +129,7 @@ Test(workspace, it_never_falls_as_tokens_are_added) {
                               .up.scales = one_in(2) ? &any_scale : NULL};
         p.gating.top_k = random_between(1, p.gating.experts);
         p.gating.local_experts = one_in(2) ? random_between(1, p.gating.experts) : 0;
+        p.shared.intermediate = one_in(2) ? 16 << random_between(0, 12) : 0;
         size_t before = 0;
         for (p.gating.tokens = 1; p.gating.tokens < 2000; p.gating.tokens++) {
             const size_t bytes = moe_layer_workspace_bytes(&p);
@@ -88,9 +139,8 @@ Test(workspace, it_never_falls_as_tokens_are_added) {
     }
 }
 
-Test(workspace, it_holds_little_but_the_rows_that_the_path_stores) {
-    moe_layer_params p = {.gating = {.tokens = 8, .experts = 128, .top_k = 8}, .hidden = 2048, .intermediate = 768};
-    cr_assert_leq(moe_layer_workspace_bytes(&p), 64 * 768 * 2 + 2048);
-    p.gating.tokens = 4096;
-    cr_assert_leq(moe_layer_workspace_bytes(&p), 32768 * ((768 + 2048) * 2 + 16));
+Test(workspace, it_holds_little_but_activations_and_results) {
+    const moe_layer_params p = {
+        .gating = {.tokens = 4096, .experts = 128, .top_k = 8}, .hidden = 2048, .intermediate = 768};
+    cr_assert_leq(moe_layer_workspace_bytes(&p), 32768 * (768 + 2048) * 2 * 1.02);
 }

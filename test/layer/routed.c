@@ -1,77 +1,85 @@
-/* The layer from ready-made ids and weights. */
-#include "instances/layer.h"
+/* The layer from an engine's own ids and weights. */
 #include "layer/fixture.h"
 #include "support/memory.h"
+#include "support/random.h"
 
-/* The params of the same layer after its gating, with a workspace of their own. */
-static moe_routed_layer_params routed_from(const layer_fixture *layer) {
-    const moe_gating_params *gating = &layer->device.gating;
-    moe_routed_layer_params p = layer->device;
-    p.gating = (moe_gating_params){.ids = gating->ids,
-                                   .weights = gating->weights,
-                                   .tokens = gating->tokens,
-                                   .experts = gating->experts,
-                                   .top_k = gating->top_k,
-                                   .local_experts = gating->local_experts,
-                                   .shared_experts = gating->shared_experts};
-    p.out = device_poisoned(layer_out_bytes(layer));
-    p.workspace_bytes = moe_routed_layer_workspace_bytes(&p);
-    p.workspace = device_unwritten(p.workspace_bytes);
-    return p;
+TestSuite(routed, .init = shrink_chip);
+
+static capture check_routed(layer_case c) {
+    const layer_fixture layer = make_layer(c);
+    const moe_routed_layer_params p = routed_params(&layer);
+    const moe_launch launch = begin_capture(c.launch_flags);
+    expect_ok(layer_instances[c.precision].routed(&p, launch));
+    const capture captured = end_capture(launch);
+    replay(&captured);
+    expect_reference_layer(&layer);
+    release_buffers();
+    return captured;
 }
 
-static void poison_skipped_weights(const moe_gating_params *gating) {
-    const int slots = gating->tokens * moe_gating_slots(gating);
-    const int32_t *ids = to_host(gating->ids, slots * sizeof *ids);
-    float *weights = to_host(gating->weights, slots * sizeof *weights);
-    for (int slot = 0; slot < slots; slot++) weights[slot] = ids[slot] < 0 ? NAN : weights[slot];
-    overwrite_device(gating->weights, weights, slots * sizeof *weights);
-}
-
-Test(routed, it_gives_the_bits_of_the_whole_layer) {
-    const int tokens[] = {8, 9, 2100};
+Test(routed, local_ids_need_no_launch_of_their_own) {
+    const int tokens[] = {8, 9, 2800};
     for (int i = 0; i < 2 * COUNT(tokens); i++) {
-        const layer_case c = {.precision = i % 2 ? LAYER_FP8 : LAYER_BF16,
-                              .hidden = 32,
-                              .intermediate = 16,
-                              .gating = {.tokens = tokens[i / 2],
-                                         .experts = 6,
-                                         .top_k = 3,
-                                         .first_expert = 4,
-                                         .local_experts = 2,
-                                         .shared_experts = 1},
-                              .returns_routing = true,
-                              .repeats_ids = true,
-                              .addend = true,
-                              .weight_input = i == 2};
-        if (!chip_runs(c.precision)) continue;
-        const layer_fixture layer = make_layer(c);
-        expect_ok(call_layer(&layer, default_launch));
-        expect_reference_layer(&layer);
+        layer_case c = small_layer(i % 2 ? LAYER_FP8 : LAYER_BF16, tokens[i / 2], 6, 3);
+        c.hidden = c.intermediate = 16, c.gating.local_experts = 2;
+        c.repeats_ids = c.addend = true, c.weight_input = i == 2;
+        const capture captured = check_routed(c);
+        expect(!blocks_launched(&captured, "localise"), "the ids were copied");
+    }
+}
 
-        const moe_routed_layer_params p = routed_from(&layer);
-        poison_skipped_weights(&p.gating);
-        const moe_launch launch = begin_capture(MOE_LAUNCH_PDL);
-        expect_ok((i % 2 ? routed_layer_bf16_fp8 : routed_layer_bf16)(&p, launch));
-        const capture captured = end_capture(launch);
-        replay(&captured);
-        expect(captured.launches == 3 + i / 2 + i % 2, "%d launches", captured.launches);
-        const size_t bytes = layer_out_bytes(&layer);
-        expect_same_bytes(to_host(p.out, bytes), to_host(layer.device.out, bytes), bytes);
-        release_buffers();
+Test(routed, it_takes_global_ids_a_scale_and_shared_experts) {
+    static const int32_t map[] = {-1, 2, -1, 0, -1, 1};
+    for (int i = 0; i < 12; i++) {
+        layer_case c = small_layer(i % 4 == 3 ? LAYER_FP8 : LAYER_BF16, i < 6 ? 19 : 5, 6, 4);
+        c.gating.local_experts = 3;
+        if (i % 3 == 0) c.gating.first_expert = 2;
+        if (i % 3 == 1) c.gating.expert_map = map;
+        c.gating.scale = i % 2 ? 2.5F : 0, c.gating.shared_experts = i % 4 / 2 * 2,
+        c.gating.shared_weight = i == 2 ? 0.5F : 0;
+        c.weight_input = i % 5 == 0, c.launch_flags = i % 2;
+        check_routed(c);
+    }
+}
+
+/* Transformers counts only a rank's experts, and gives the other ranks' slots the id after them. */
+Test(routed, top_k_may_exceed_the_experts) {
+    for (int tokens = 8; tokens <= 9; tokens++) {
+        layer_case c = small_layer(LAYER_BF16, tokens, 8, 5);
+        c.gating.local_experts = 2;
+        const layer_fixture layer = make_layer(c);
+        moe_routed_layer_params p = routed_params(&layer);
+        p.gating.experts = 2, p.gating.local_experts = 0;
+        expect_ok(routed_layer_bf16(&p, default_launch));
+        expect_reference_layer(&layer);
+    }
+}
+
+Test(routed, random_layers) {
+    for (int seed = 0; seed < 16; seed++) {
+        random_seed(seed);
+        layer_case c = random_layer(seed % 2 ? LAYER_FP8 : LAYER_BF16, random_between(6, 30));
+        bool *finished = host_zeros(c.gating.tokens);
+        const int32_t live = random_between(0, c.gating.tokens);
+        finished[1] = true;
+        c.gating.finished = one_in(3) ? finished : NULL, c.gating.live_tokens = one_in(3) ? &live : NULL;
+        c.returns_routing = false;
+        check_routed(c);
     }
 }
 
 Test(routed, it_needs_its_routing_and_refuses_what_only_gating_could_honour) {
-    const layer_fixture layer = make_layer((layer_case){
-        .gating = {.tokens = 2, .experts = 4, .top_k = 2}, .hidden = 8, .intermediate = 8, .returns_routing = true});
-    const moe_routed_layer_params sound = routed_from(&layer);
-    moe_routed_layer_params no_ids = sound, no_weights = sound, renormalized = sound;
-    no_ids.gating.ids = no_weights.gating.weights = NULL;
-    renormalized.gating.renormalize = true;
+    const layer_fixture layer = make_layer(small_layer(LAYER_BF16, 2, 4, 2));
+    const moe_routed_layer_params sound = routed_params(&layer);
     const moe_launch launch = begin_capture(0);
-    expect_refusal(routed_layer_bf16(&no_ids, launch), "ids");
-    expect_refusal(routed_layer_bf16(&no_weights, launch), "weights");
-    expect_refusal(routed_layer_bf16(&renormalized, launch), "gating");
+    expect_refusal_after(routed_layer_bf16, sound, launch, "ids", p.gating.ids = NULL);
+    expect_refusal_after(routed_layer_bf16, sound, launch, "weights", p.gating.weights = NULL);
+    expect_refusal_after(routed_layer_bf16, sound, launch, "overlap", p.gating.weights = p.gating.ids);
+    expect_refusal_after(routed_layer_bf16, sound, launch, "top_k", p.gating.top_k = 0);
+    expect_refusal_after(routed_layer_bf16, sound, launch, "top_k", p.gating.top_k = INT32_MAX);
+    expect_refusal_after(routed_layer_bf16, sound, launch, "tokens", p.gating.top_k = 5,
+                         p.gating.tokens = INT32_MAX / 4);
+    expect_refusal_after(routed_layer_bf16, sound, launch, "gating", p.gating.renormalize = true);
+    expect_refusal_after(routed_layer_bf16, sound, launch, "router", p.router.data = p.in);
     cr_assert_eq(end_capture(launch).launches, 0);
 }

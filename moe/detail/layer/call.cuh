@@ -1,0 +1,37 @@
+// What the steps of one call on the general path share: its params, its workspace, the chip, and the order of launches.
+#pragma once
+
+#include "../launch.cuh"
+
+namespace moe_detail::layer {
+
+struct call {
+    const moe_layer_params &p; // has passed its check, and has tokens
+    moe_layer_layout at;
+    moe_detail::chip chip;
+    moe_launch next = {}, later = {};
+
+    template <typename Element = char>
+    MOE_HOST_MEMBER Element *buffer(size_t offset) const {
+        return reinterpret_cast<Element *>(static_cast<char *>(p.workspace) + offset);
+    }
+
+    // The caller's flag says whether the first kernel may overlap its predecessor. The others follow our own kernels.
+    MOE_HOST_MEMBER moe_launch take_launch() {
+        const moe_launch launch = next;
+        next = later;
+        return launch;
+    }
+};
+
+// `kernel` is any of the layer's: they are compiled together, so it tells whether all of them wait.
+template <typename Kernel>
+static moe_status chain_launches(call &c, Kernel *kernel, moe_launch launch) {
+    cudaFuncAttributes compiled = {};
+    if (c.chip.architecture >= 90) MOE_TRY(cudaFuncGetAttributes(&compiled, kernel));
+    c.later = {launch.stream, waits_for_predecessor(compiled) ? MOE_LAUNCH_PDL | launch_code_waits : 0};
+    c.next = launch.flags & MOE_LAUNCH_PDL ? c.later : launch;
+    return MOE_OK;
+}
+
+} // namespace moe_detail::layer
