@@ -71,6 +71,22 @@ Test(edge_cases, losing_groups_stay_out_when_keys_are_nan) {
     expect_routing(p, VALUES(1, NAN, 1, NAN, 200, NAN), IDS(4, 3, 5), VALUES(1, 0, 0));
 }
 
+/* Groups of 20 leave gaps in the lanes that hold them, and a gap reads as NaN too. */
+Test(edge_cases, a_groups_padding_never_wins) {
+    double logits[160];
+    for (int e = 0; e < 160; e++) logits[e] = NAN;
+    int32_t ids[24];
+    for (int slot = 0; slot < 24; slot++) ids[slot] = slot < 20 ? slot : slot + 20;
+    logits[40] = -200, memmove(ids + 1, ids, 20 * sizeof *ids), ids[0] = 40;
+    const moe_gating_params p = {EXPERTS(160, 24), .score = MOE_SCORE_SIGMOID, .groups = 8, .top_groups = 2};
+    expect_routing(p, logits, ids, (const double[24]){0});
+}
+
+Test(edge_cases, a_soft_cap_tames_infinities_and_keeps_nan_out) {
+    const moe_gating_params p = {EXPERTS(4, 4), .soft_cap = 1, .logit_bias = BIAS(9, 2, 0, -9)};
+    expect_routing(p, VALUES(NAN, -INFINITY, INFINITY, NAN), IDS(1, 2, 0, 3), VALUES(0.5, 0.5, 0, 0));
+}
+
 Test(edge_cases, groups_are_scored_by_their_best_or_their_best_two) {
     moe_gating_params p = {EXPERTS(4, 2), .score = MOE_SCORE_SIGMOID, .select_bias = BIAS(0.4F, -0.4F, 0.1F, 0),
                            .groups = 2, .top_groups = 1};

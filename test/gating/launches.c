@@ -35,6 +35,21 @@ Test(launches, a_warp_takes_a_token_until_tokens_are_many) {
     }
 }
 
+Test(launches, one_token_meets_its_instruction_targets) {
+    if (!moe_emulator_counts || CUDART_VERSION < 13000) cr_skip_test("the targets are emulator counts of CUDA 13 PTX");
+    const struct {
+        int experts, target;
+    } shapes[] = {{128, 200}, {256, 270}};
+    for (int i = 0; i < COUNT(shapes); i++) {
+        const gating_case c = softmax_router(BF16, 1, shapes[i].experts);
+        const moe_launch_counts *counts = NULL;
+        moe_emulator_reset_counts();
+        run_case(&c);
+        cr_assert_eq(moe_emulator_counts(&counts), 1);
+        expect(counts->instructions <= (uint64_t)shapes[i].target, "%d instructions", (int)counts->instructions);
+    }
+}
+
 static void check_late_bias(void) {
     enum { TOKENS = 9, EXPERTS = 64 };
     for (uint32_t flags = 0; flags <= MOE_LAUNCH_PDL; flags++) {
@@ -76,6 +91,34 @@ Test(launches, more_tokens_than_a_grid_dimension_holds) {
     gating_case c = softmax_router(BF16, 66000, 4);
     c.p.top_k = 2;
     cr_assert_eq(check_case(&c), c.p.tokens);
+}
+
+/* Only recorded, so nothing follows the pointers. */
+Test(launches, grids_hold_the_most_tokens_there_can_be) {
+    const int experts[] = {1, 4, 256, 1024, MOE_GATING_MOST_EXPERTS};
+    char *const first = (char *)(UINT64_C(1) << 50), *const second = first + (INT64_C(1) << 48);
+    const moe_launch launch = begin_capture(0);
+    for (int i = 0; i < COUNT(experts); i++) {
+        const moe_gating_params p = {.logits = first,
+                                     .ids = second,
+                                     .weights = second + (INT64_C(1) << 40),
+                                     .tokens = INT32_MAX,
+                                     .experts = experts[i],
+                                     .top_k = 1};
+        const moe_gating_backward_params backward = {.logits = first,
+                                                     .ids = p.ids,
+                                                     .weight_gradients = p.weights,
+                                                     .logit_gradients = second + (INT64_C(1) << 41),
+                                                     .tokens = INT32_MAX,
+                                                     .experts = experts[i],
+                                                     .top_k = 1};
+        expect_ok(gating_F32_F32_32(&p, launch));
+        expect_ok(gating_backward_F32_F32_32(&backward, launch));
+        expect_ok(softmax_F32(&((moe_softmax_params){first, 0, second, 0, INT32_MAX, experts[i]}), launch));
+    }
+    const capture graph = end_capture(launch);
+    cr_assert_eq(graph.launches, 3 * COUNT(experts));
+    for (int i = 0; i < graph.launches; i++) cr_assert_geq(graph.kernels[i].blocks, INT32_MAX / 128);
 }
 
 Test(launches, softmax_and_the_backward_pass_wait_for_their_predecessors) {

@@ -1,5 +1,6 @@
 /* Every type, score and way of selecting, and the routers of real models. */
 #include "gating/case.h"
+#include "support/capture.h"
 
 Test(modes, every_type_with_every_score_and_selection) {
     enum { PLAIN, BIASED, GROUPED, BIASED_AND_GROUPED, GIVEN, SELECTIONS };
@@ -32,6 +33,7 @@ Test(modes, the_routers_of_real_models_on_few_and_many_tokens) {
         {8, 2, MOE_SCORE_SOFTMAX, .renormalize = true},
         {40, 8, .score = MOE_SCORE_TOPK_SOFTMAX},
         {60, 4, .score = MOE_SCORE_SOFTMAX},
+        {128, 4, .score = MOE_SCORE_TOPK_SOFTMAX},
         {128, 8, MOE_SCORE_SOFTMAX, .renormalize = true},
         {160, 6, MOE_SCORE_SOFTMAX, .groups = 8, .top_groups = 3},
         {160, 8, MOE_SCORE_SIGMOID, true, .bias = true},
@@ -56,7 +58,13 @@ Test(modes, the_routers_of_real_models_on_few_and_many_tokens) {
                                .group_score = m->group_score}};
         c.p.logits = random_array(c.types.logit, tokens * m->experts, 1.5);
         if (m->bias) c.p.select_bias = random_array(F32, m->experts, 0.1);
-        expect(check_case(&c) >= tokens * 4 / 5, "too many near ties");
+        const moe_gating_params p = device_params(&c);
+        const moe_launch launch = begin_capture(0);
+        expect_ok((m->bias ? gating_F32_F32_32 : gating_BF16_F32_32)(&p, launch));
+        const capture graph = end_capture(launch);
+        expect(blocks_launched(&graph, "registers") > 0, "the router left the registers");
+        replay(&graph);
+        expect(expect_reference(&c, fetch_result(&c, &p)) >= tokens * 4 / 5, "too many near ties");
         release_buffers();
     }
 }

@@ -92,6 +92,28 @@ Test(properties, narrow_teams_give_the_bits_of_whole_warps) {
     }
 }
 
+/* A lane's queue holds four keys. Here its experts win in long streaks, with and without ties among them. */
+Test(properties, winners_that_crowd_into_a_few_lanes_match_the_reference) {
+    enum { TOKENS = 6 };
+    for (int seed = 0; seed < 90; seed++) {
+        random_seed(7000 + seed);
+        const int experts = 4 * random_between(33, seed % 2 ? 64 : 256), crowd = random_between(5, 40);
+        double *logits = host_zeros(TOKENS * experts * sizeof *logits);
+        for (int t = 0; t < TOKENS; t++)
+            for (int i = 0, start = random_between(0, experts - crowd); i < crowd; i++)
+                logits[t * experts + start + i] = random_between(1, t % 2 ? 3 : 100) / 16.0;
+        gating_case c = {.types = plain_types(float_types[seed % 3]),
+                         .p = {.tokens = TOKENS,
+                               .experts = experts,
+                               .top_k = random_between(5, seed % 2 ? 8 : 32),
+                               .score = MOE_SCORE_TOPK_SOFTMAX}};
+        c.p.logits = values_as(c.types.logit, logits, TOKENS * experts);
+        if (one_in(3)) c.p.select_bias = host_zeros(experts * sizeof(float));
+        cr_assert_eq(check_case(&c), TOKENS);
+        release_buffers();
+    }
+}
+
 /* Sizes that a warp scores in registers, and those just beside them, in shared memory. */
 Test(properties, groups_of_every_layout_match_the_reference) {
     const int sizes[] = {1, 2, 4, 7, 8, 12, 16, 20, 24, 32, 64, 128}, counts[] = {2, 3, 4, 5, 8, 16, 32};

@@ -97,31 +97,36 @@ MOE_DEVICE float weight_of(const job &j, float score, float denominator) {
     return multiply(divide(score, denominator), j.p.scale);
 }
 
-// Tagged is j.path == by_tagged_keys. Vectors is at least j.vectors, and Lanes at least top_k.
-template <bool Tagged, int Lanes, int Vectors, typename Logit, typename Weight, typename Id, typename OnSlot>
-MOE_DEVICE void gate_in_registers(const job &j, int token, bool publish, OnSlot on_slot) {
+template <typename Variant, typename Weight, typename Id, typename OnSlot>
+MOE_DEVICE void gate_in_registers(const job &given, int token, bool publish, OnSlot on_slot) {
+    using Logit = typename Variant::logit;
+    constexpr int lanes = Variant::lanes;
+    const job fixed = as_plain<Variant::vectors>(given);
+    const job &j = Variant::path == plain ? fixed : given;
     const moe_gating_params &p = j.p;
-    token_output<Lanes, Weight, Id, OnSlot> out = {j, token, publish, on_slot};
+    token_output<lanes, Weight, Id, OnSlot> out = {j, token, publish, on_slot};
     out.open();
     row_softmax softmax;
-    const choice chosen = select_in_registers<Tagged, Lanes, Vectors>(j, row_of<Logit>(p, token), out.live, softmax);
+    const choice chosen = select_in_registers<Variant>(j, row_of<Logit>(p, token), out.live, softmax);
 
     // Tagged keys rank by the logit, so there the first slot has the largest of the row.
-    if constexpr (Tagged)
-        softmax.shift = clamp_to_finite<Logit>(__shfl_sync(all_lanes, chosen.logit, 0, Lanes));
+    if constexpr (Variant::tagged)
+        softmax.shift = clamp_to_finite<Logit>(__shfl_sync(all_lanes, chosen.logit, 0, lanes));
     else if (is_softmax(p.score) && !j.weighs_by_row)
-        softmax.shift = shift_for<Logit>(Lanes, chosen.logit);
+        softmax.shift = shift_for<Logit>(lanes, chosen.logit);
     const float score = score_for_weight<Logit>(p.score, chosen.logit, softmax.shift);
-    const float weight = weight_of(j, score, denominator_of(j, Lanes, score, softmax));
+    const float denominator = denominator_of(j, Variant::few_slots, score, softmax);
 
-    const int slot = member_index(Lanes);
-    if (!j.has_extras) {
-        if (slot < p.top_k) out.put(p.top_k, slot, local_id_in_range(p, chosen.expert), weight);
-        return;
+    // Only lanes with a slot divide: a zero score could send the others down the division's slow path.
+    const int slot = member_index(lanes);
+    if (slot < p.top_k) {
+        const float weight = weight_of(j, score, denominator);
+        if (j.has_extras)
+            out.put_routed(slot, chosen.expert, weight, 1);
+        else
+            out.put(p.top_k, slot, local_id_in_range(p, chosen.expert), weight);
     }
-    const int leader = __shfl_sync(all_lanes, chosen.expert, 0, Lanes);
-    if (slot < p.top_k) out.put_routed(slot, chosen.expert, weight, 1);
-    out.put_shared(leader);
+    if (j.has_extras) out.put_shared(__shfl_sync(all_lanes, chosen.expert, 0, lanes));
 }
 
 template <typename Logit, typename Weight, typename Id, typename OnSlot>
@@ -161,11 +166,14 @@ MOE_DEVICE void gate_in_scratch(const job &j, int token, bool publish, void *sme
 template <typename Logit, int MaxExperts, typename Weight, typename Id, typename OnSlot>
 MOE_DEVICE void gate_token(const job &j, int token, bool publish, void *smem, OnSlot on_slot) {
     constexpr int vectors = most_vectors<MaxExperts>;
-    if constexpr (sizeof(Logit) == 2)
-        if (j.path == by_tagged_keys)
-            return gate_in_registers<true, warp_size, vectors, Logit, Weight, Id>(j, token, publish, on_slot);
+    if (j.path == plain && (vectors == 1 || j.vectors == 1))
+        return gate_in_registers<variant<Logit, plain, 1>, Weight, Id>(j, token, publish, on_slot);
+    if (vectors > 1 && j.path == plain)
+        return gate_in_registers<variant<Logit, plain, 2>, Weight, Id>(j, token, publish, on_slot);
+    if (sizeof(Logit) == 2 && j.path == by_tagged_keys)
+        return gate_in_registers<variant<Logit, by_tagged_keys, vectors>, Weight, Id>(j, token, publish, on_slot);
     if (j.path == by_full_keys)
-        return gate_in_registers<false, warp_size, vectors, Logit, Weight, Id>(j, token, publish, on_slot);
+        return gate_in_registers<variant<Logit, by_full_keys, vectors>, Weight, Id>(j, token, publish, on_slot);
     gate_in_scratch<Logit, Weight, Id>(j, token, publish, smem, on_slot);
 }
 

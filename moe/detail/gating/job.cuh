@@ -5,9 +5,10 @@
 
 namespace moe_detail::gating {
 
-constexpr int most_experts_in_registers = 1024;
+constexpr int most_experts_in_registers = 1024, usual_top_k = 8;
 
 enum selection : int {
+    plain,          // in registers, with most choices fixed at compile time: see as_plain
     by_tagged_keys, // in registers, for 16-bit logits that are ranked as they are
     by_full_keys,   // in registers
     in_scratch,     // any call
@@ -64,6 +65,20 @@ static inline void move_to_scratch(job &j) {
     j.scratch_bytes = int(moe_round_up(j.p.experts, vector_size) + moe_round_up(list_words, vector_size)) * 4;
 }
 
+// The commonest router: a softmax that only the winners enter, with up to 256 experts and no option but a range.
+static inline bool is_plain(const job &j) {
+    return j.vectors <= 2 && j.p.top_k <= usual_top_k && is_softmax(j.p.score) && !j.needs_softmax &&
+           !j.p.select_bias && !j.group_size && !j.has_extras;
+}
+
+// Tells the compiler what is_plain found, so that it drops every test of these fields.
+template <int Vectors>
+MOE_DEVICE job as_plain(job j) {
+    j.vectors = Vectors, j.p.score = MOE_SCORE_TOPK_SOFTMAX, j.p.select_bias = nullptr;
+    j.needs_softmax = j.weighs_by_row = j.group_size = j.has_extras = 0;
+    return j;
+}
+
 // For params that have passed their check.
 template <typename Logit>
 static job make_job(const moe_gating_params &params) {
@@ -88,6 +103,7 @@ static job make_job(const moe_gating_params &params) {
     j.needs_softmax = j.weighs_by_row || (p.score == MOE_SCORE_SOFTMAX && p.select_bias);
 
     j.path = sizeof(Logit) == 2 && !p.select_bias && !j.group_size ? by_tagged_keys : by_full_keys;
+    if (is_plain(j)) j.path = plain;
     if (!fits_registers(j)) move_to_scratch(j);
     return j;
 }

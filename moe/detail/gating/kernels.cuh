@@ -15,19 +15,18 @@
 namespace moe_detail::gating {
 
 constexpr int block_threads = 128;
-constexpr int narrow_lanes = 8, most_narrow_experts = 128;
+constexpr int narrow_lanes = usual_top_k, most_narrow_experts = 128;
 
 // Unsigned, as the last block's spare teams may pass 2^31.
 MOE_DEVICE unsigned token_of_team(int lanes) { return blockIdx.x * (blockDim.x / lanes) + threadIdx.x / lanes; }
 
 // Spare teams repeat the last token, and write nothing: after an early return ptxas would guard every shuffle.
-template <bool Tagged, int Lanes, int Vectors, typename Logit, typename Weight, typename Id>
+template <typename Variant, typename Weight, typename Id>
 static __global__ void __launch_bounds__(block_threads) gating_registers_kernel(const __grid_constant__ job j) {
-    if (!Tagged && blockIdx.x == 0) prefetch_bias(j);
-    const unsigned token = token_of_team(Lanes), last = j.p.tokens - 1;
+    if (Variant::has_options && blockIdx.x == 0) prefetch_bias(j);
+    const unsigned token = pinned(token_of_team(Variant::lanes)), last = j.p.tokens - 1;
     wait_for_predecessor();
-    gate_in_registers<Tagged, Lanes, Vectors, Logit, Weight, Id>(j, int(min(token, last)), token <= last,
-                                                                 [](int, int, float) {});
+    gate_in_registers<Variant, Weight, Id>(j, int(min(token, last)), token <= last, [](int, int, float) {});
 }
 
 MOE_DEVICE void *scratch_of_warp(const job &j) { return dynamic_shared<char>() + warp_index() * j.scratch_bytes; }
@@ -90,7 +89,7 @@ static inline grid_shape grid_with_scratch(const job &j) {
 
 template <typename Logit, int MaxExperts, typename Weight, typename Id>
 static moe_status launch_forward(job j, moe_launch launch) {
-    constexpr bool can_tag = sizeof(Logit) == 2;
+    constexpr selection unbiased = sizeof(Logit) == 2 ? by_tagged_keys : by_full_keys;
     constexpr int vectors = most_vectors<MaxExperts>;
     const moe_gating_params &p = j.p;
     if (j.path == in_scratch)
@@ -100,13 +99,16 @@ static moe_status launch_forward(job j, moe_launch launch) {
         constexpr int narrow_vectors =
             vectors_per_lane(MaxExperts < most_narrow_experts ? MaxExperts : most_narrow_experts, narrow_lanes);
         j.vectors = vectors_per_lane(p.experts, narrow_lanes);
-        return launch_kernel(gating_registers_kernel<can_tag, narrow_lanes, narrow_vectors, Logit, Weight, Id>,
-                             grid_of_teams(p.tokens, narrow_lanes), launch, j);
+        return launch_kernel(
+            gating_registers_kernel<variant<Logit, unbiased, narrow_vectors, narrow_lanes>, Weight, Id>,
+            grid_of_teams(p.tokens, narrow_lanes), launch, j);
     }
-    return launch_kernel(j.path == by_tagged_keys
-                             ? gating_registers_kernel<can_tag, warp_size, vectors, Logit, Weight, Id>
-                             : gating_registers_kernel<false, warp_size, vectors, Logit, Weight, Id>,
-                         grid_of_teams(p.tokens, warp_size), launch, j);
+    auto *kernel = gating_registers_kernel<variant<Logit, by_full_keys, vectors>, Weight, Id>;
+    if (j.path == by_tagged_keys) kernel = gating_registers_kernel<variant<Logit, unbiased, vectors>, Weight, Id>;
+    if (j.path == plain) kernel = gating_registers_kernel<variant<Logit, plain, 1>, Weight, Id>;
+    if constexpr (vectors > 1)
+        if (j.path == plain && j.vectors == 2) kernel = gating_registers_kernel<variant<Logit, plain, 2>, Weight, Id>;
+    return launch_kernel(kernel, grid_of_teams(p.tokens, warp_size), launch, j);
 }
 
 } // namespace moe_detail::gating

@@ -43,14 +43,15 @@ MOE_DEVICE key_vector full_keys(bool biased, moe_score score, const vector_of<T>
                                 row_softmax softmax) {
     f32_vector values;
     unpack(logits, values);
+    key_vector keys;
     if (biased) {
         score_for_selection<Logit>(score, softmax, values);
 #pragma unroll
-        for (int i = 0; i < vector_size; i++) values[i] = add(values[i], __uint_as_float(bias.words[i]));
-    }
-    key_vector keys;
+        for (int i = 0; i < vector_size; i++) keys.words[i] = key_of_sum(values[i], __uint_as_float(bias.words[i]));
+    } else {
 #pragma unroll
-    for (int i = 0; i < vector_size; i++) keys.words[i] = key_of(values[i]);
+        for (int i = 0; i < vector_size; i++) keys.words[i] = key_of(values[i]);
+    }
     return keys;
 }
 
@@ -63,16 +64,11 @@ MOE_DEVICE best_two merge(best_two a, best_two b) {
 }
 
 MOE_DEVICE uint32_t group_key(moe_group_score score, best_two keys) {
-    return score == MOE_GROUP_MAX ? keys.best : key_of(add(value_of_key(keys.best), value_of_key(keys.second)));
+    return score == MOE_GROUP_MAX ? keys.best : key_of_sum(value_of_key(keys.best), value_of_key(keys.second));
 }
 
-// `key_of_group(g)` gives each group's key.
-template <typename KeyOfGroup>
-MOE_DEVICE bool group_stays(const moe_gating_params &p, int group, uint32_t own, KeyOfGroup key_of_group) {
-    int ahead = 0;
-#pragma unroll 4
-    for (int other = 0; other < p.groups; other++) ahead += key_of_group(other) > (other < group ? own - 1 : own);
-    return ahead < p.top_groups;
+MOE_DEVICE bool is_ahead(uint32_t key, int group, uint32_t other_key, int other_group) {
+    return key > other_key || (key == other_key && group < other_group);
 }
 
 } // namespace moe_detail::gating

@@ -120,12 +120,11 @@ MOE_DEVICE float score_for_weight(moe_score score, float x, float shift) {
 }
 
 // Never zero. `sum` is of this lane's slots' scores, and the result is good in the lanes that have a slot.
-MOE_DEVICE float denominator_of(const job &j, int lanes, float sum, row_softmax row) {
-    constexpr int usual_top_k = 8;
+MOE_DEVICE float denominator_of(const job &j, bool few_slots, float sum, row_softmax row) {
     sum = team_reduce(usual_top_k, sum, add);
-    if (j.p.top_k > usual_top_k) {
+    if (!few_slots && j.p.top_k > usual_top_k) {
 #pragma unroll
-        for (int distance = usual_top_k; distance < lanes; distance *= 2)
+        for (int distance = usual_top_k; distance < warp_size; distance *= 2)
             sum = add(sum, __shfl_xor_sync(all_lanes, sum, distance));
     }
     return nonzero(multiply_add(j.by_winners, sum, multiply(j.by_row, row.sum)));

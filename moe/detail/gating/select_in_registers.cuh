@@ -2,9 +2,21 @@
 // keys into a queue. In round r the best head wins and leaves its queue, and member r notes it.
 #pragma once
 
+#include "../ptx/pin.cuh"
 #include "keys.cuh"
 
 namespace moe_detail::gating {
+
+// What is fixed at compile time. Path is j.path, and Vectors at least j.vectors: on the plain path, exactly that.
+template <typename Logit, selection Path, int Vectors, int Lanes = warp_size>
+struct variant {
+    using logit = Logit;
+    static constexpr selection path = Path;
+    static constexpr int vectors = Vectors, lanes = Lanes;
+    static constexpr bool tagged = sizeof(Logit) == 2 && Path != by_full_keys;
+    static constexpr bool few_slots = Path == plain || Lanes < warp_size; // top_k is at most usual_top_k
+    static constexpr bool has_options = !tagged && !few_slots;            // there may be a bias, or groups
+};
 
 // Follows the keys in a queue, and beats them all. So once a queue runs dry, its team's rounds change nothing.
 constexpr uint32_t dry_key = ~0U;
@@ -46,41 +58,44 @@ struct round_result {
     uint32_t key = no_key, holders = 0;
 };
 
-// `after_filling(whether for the first time)` may withdraw keys.
-template <bool Tagged, int Lanes, int Vectors, typename AfterFilling>
-MOE_DEVICE round_result play_rounds(const job &j, key_vector (&keys)[Vectors], bool has_slot,
-                                    AfterFilling after_filling) {
-    const int member = member_index(Lanes);
-    uint32_t *queue = keys[0].words;
-    round_result result;
-    for (int next = 0;;) {
-        fill_queue(j, keys);
-        after_filling(next == 0);
-        int round = next;
+// Plays at least `count` rounds, numbered from `first`. Eight are unrolled, with a way out after every second one.
+template <typename Variant>
+MOE_DEVICE void play_rounds(int first, int count, uint32_t *queue, uint32_t follower, round_result &result) {
+    const int member = member_index(Variant::lanes);
 #pragma unroll 1
-        do {
+    for (int own_round = member - first;; own_round -= usual_top_k, count -= usual_top_k) {
 #pragma unroll
-            for (int i = 0; i < 2; i++) {
-                const uint32_t best = team_max(Lanes, queue[0]);
-                const uint32_t holders = Tagged ? 0 : team_ballot(Lanes, queue[0] == best);
-                const bool won = Tagged ? queue[0] == best : holders << (warp_size - 1 - member) == 1U << 31;
+        for (int round = 0; round < usual_top_k; round++) {
+            const uint32_t best = team_max(Variant::lanes, queue[0]);
+            const uint32_t holders = Variant::tagged ? 0 : team_ballot(Variant::lanes, queue[0] == best);
+            // Shifted to the top, the lowest holder's bit has no other below it.
+            const bool won = Variant::tagged ? queue[0] == best : holders << (warp_size - 1 - member) == 1U << 31;
 #pragma unroll
-                for (int place = 0; place + 1 < vector_size; place++)
-                    queue[place] = won ? queue[place + 1] : queue[place];
-                if (won) queue[vector_size - 1] = Vectors > 1 ? dry_key : no_key;
-                if (member - i == round) result = {best, holders};
-            }
-            round += 2;
-        } while (Lanes == warp_size ? round < j.p.top_k : round - next < j.p.top_k);
+            for (int i = 0; i < vector_size; i++)
+                queue[i] = !won ? queue[i] : i + 1 < vector_size ? queue[i + 1] : follower;
+            if (round == own_round) result = {best, holders};
+            if (round % 2 == 1 && round + 1 >= count) return;
+        }
+        if (Variant::few_slots) return;
+    }
+}
 
-        // Seldom, a lane has won four times. Then all refill, and resume from the first round that was lost.
-        const bool lost = has_slot && result.key == dry_key;
-        if (Vectors == 1 || !__any_sync(all_lanes, lost)) return result;
-        const uint32_t lost_rounds = team_ballot(Lanes, lost);
-        next = lost_rounds ? __ffs(int(lost_rounds)) - 1 : Lanes;
+// From full queues. Seldom, one runs dry. Then all are filled again, and play resumes at the first round that was lost.
+template <typename Variant, int Vectors>
+MOE_DEVICE round_result play_all_rounds(const job &j, key_vector (&keys)[Vectors], bool has_slot) {
+    round_result result;
+    play_rounds<Variant>(0, j.p.top_k, keys[0].words, Vectors > 1 ? dry_key : no_key, result);
+    while (Vectors > 1 && __builtin_expect(__any_sync(all_lanes, has_slot && result.key == dry_key), 0)) {
+        const uint32_t lost = team_ballot(Variant::lanes, has_slot && result.key == dry_key);
+        const int next = lost ? __ffs(int(lost)) - 1 : Variant::lanes;
 #pragma unroll
         for (uint32_t &key : keys[0].words) key = key == dry_key ? no_key : key;
+        fill_queue(j, keys);
+        // Narrow teams resume at different rounds, but must all play as many.
+        play_rounds<Variant>(next, j.p.top_k - (Variant::lanes == warp_size ? next : 0), keys[0].words, dry_key,
+                             result);
     }
+    return result;
 }
 
 // The place, among its holder's keys, of the full key that a round's member noted.
@@ -124,63 +139,78 @@ MOE_DEVICE void withdraw_keys(const job &j, key_vector (&keys)[Vectors], int kep
     });
 }
 
-// By a whole warp, from its full queues.
+// By a whole warp, from its full queues. A group's lanes share the work of comparing it with all the others.
 MOE_DEVICE bool own_group_stays(const job &j, const key_vector &queue) {
+    const int lanes = 1 << j.group_bits, group = lane_index() >> j.group_bits;
     best_two found = {queue.words[0], queue.words[1]};
 #pragma unroll 1
-    for (int distance = 1; distance < 1 << j.group_bits; distance *= 2)
+    for (int distance = 1; distance < lanes; distance *= 2)
         found = merge(found, {__shfl_xor_sync(all_lanes, found.best, distance),
                               __shfl_xor_sync(all_lanes, found.second, distance)});
     const uint32_t own = group_key(j.p.group_score, found);
-    return group_stays(j.p, lane_index() >> j.group_bits, own,
-                       [&](int group) { return __shfl_sync(all_lanes, own, group << j.group_bits); });
+    int ahead = 0;
+#pragma unroll 1
+    for (int first = 0; first < j.p.groups; first += lanes) {
+        const int other = first + member_index(lanes);
+        const uint32_t key = __shfl_sync(all_lanes, own, other << j.group_bits);
+        ahead += __popc(team_ballot(lanes, other < j.p.groups && is_ahead(key, other, own, group)));
+    }
+    return ahead < j.p.top_groups;
 }
 
-// Member r gets slot r. `row` is read only if `live`, and `softmax` is set if j.needs_softmax. Narrow teams serve
-// neither groups nor a bias.
-template <bool Tagged, int Lanes, int Vectors, typename Logit>
+// The compiler would otherwise work this address out again for each predicated load.
+template <typename T>
+MOE_DEVICE const T *pinned_global(const T *address) {
+    return static_cast<const T *>(__cvta_global_to_generic(pinned(__cvta_generic_to_global(address))));
+}
+
+// Member r gets slot r. `row` is read only if `live`, and `softmax` is set if j.needs_softmax.
+template <typename Variant, typename Logit>
 MOE_DEVICE choice select_in_registers(const job &j, const Logit *row, bool live, row_softmax &softmax) {
-    constexpr bool has_options = !Tagged && Lanes == warp_size;
+    constexpr int lanes = Variant::lanes, vectors = Variant::vectors;
     const moe_gating_params &p = j.p;
-    const int member = member_index(Lanes);
-    const bool has_slot = live && member < p.top_k, biased = has_options && p.select_bias;
-    const holding own = holding_of<has_options>(j, member);
+    const int member = member_index(lanes);
+    const bool has_slot = live && member < p.top_k, biased = Variant::has_options && p.select_bias;
+    const holding own = holding_of<Variant::has_options>(j, member);
     const int readable = live ? own.count : 0;
 
-    vector_of<Logit> logits[Vectors];
-    vector_of<float> bias[Vectors];
-    for_each_vector<Vectors>(j, [&](int v) {
-        logits[v] = load_padded(row + own.first + v * vector_size, readable - v * vector_size, true);
-        bias[v] =
-            load_padded(p.select_bias + own.first + v * vector_size, biased ? readable - v * vector_size : 0, true);
+    const Logit *own_logits = vectors > 1 ? pinned_global(row + own.first) : row + own.first;
+    const float *own_bias = Variant::has_options ? pinned_global(p.select_bias + own.first) : nullptr;
+    vector_of<Logit> logits[vectors];
+    vector_of<float> bias[vectors];
+    for_each_vector<vectors>(j, [&](int v) {
+        const int offset = v * vector_size;
+        logits[v] = load_padded(own_logits + offset, readable - offset, true);
+        bias[v] = load_padded(own_bias + offset, biased ? readable - offset : 0, true);
     });
     if (j.needs_softmax)
-        softmax = softmax_of_row<Logit>(Lanes, [&](auto visit) {
-            for_each_vector<Vectors>(j, [&](int v) {
+        softmax = softmax_of_row<Logit>(lanes, [&](auto visit) {
+            for_each_vector<vectors>(j, [&](int v) {
                 f32_vector values;
                 unpack(logits[v], values);
                 visit(values);
             });
         });
 
-    key_vector keys[Vectors];
-    if constexpr (Tagged) {
-        for_each_vector<Vectors>(j, [&](int v) { keys[v] = tagged_keys(logits[v], own.first + v * vector_size); });
-        const uint32_t key = play_rounds<true, Lanes>(j, keys, has_slot, [](bool) {}).key;
+    key_vector keys[vectors];
+    if constexpr (Variant::tagged) {
+        for_each_vector<vectors>(j, [&](int v) { keys[v] = tagged_keys(logits[v], own.first + v * vector_size); });
+        fill_queue(j, keys);
+        const uint32_t key = play_all_rounds<Variant>(j, keys, has_slot).key;
         return choice_of_tagged_key<Logit>(has_slot ? key : no_key); // which is NaN, and beyond any expert
     } else {
-        key_vector unsorted[Vectors];
-        for_each_vector<Vectors>(
+        key_vector unsorted[vectors];
+        for_each_vector<vectors>(
             j, [&](int v) { keys[v] = unsorted[v] = full_keys<Logit>(biased, p.score, logits[v], bias[v], softmax); });
         // A group's padding lies before the next group's experts, so it could displace one whose key is NaN too.
-        const bool grouped = has_options && j.group_size;
-        if (grouped) withdraw_keys(j, keys, own.count);
-        const round_result result = play_rounds<false, Lanes>(j, keys, has_slot, [&](bool first_time) {
-            if (grouped && first_time) withdraw_keys(j, keys, own_group_stays(j, keys[0]) ? own.count : 0);
-        });
+        const bool grouped = Variant::has_options && j.group_size;
+        if (grouped && j.group_size < j.vectors * vector_size << j.group_bits) withdraw_keys(j, keys, own.count);
+        fill_queue(j, keys);
+        if (grouped && !own_group_stays(j, keys[0])) withdraw_keys(j, keys, 0);
+        const round_result result = play_all_rounds<Variant>(j, keys, has_slot);
         const int holder = __ffs(int(result.holders)) - 1;
-        const int expert = __shfl_sync(all_lanes, own.first, holder, Lanes) +
-                           place_of_key<Lanes>(j, unsorted, result.key, holder, has_slot);
+        const int expert = __shfl_sync(all_lanes, own.first, holder, lanes) +
+                           place_of_key<lanes>(j, unsorted, result.key, holder, has_slot);
         if (!has_slot) return {-1, not_a_number()};
         return {expert, biased ? to_f32(row[expert]) : value_of_key(result.key)};
     }

@@ -59,7 +59,11 @@ MOE_DEVICE void withdraw_losing_groups(const job &j, const scratch &s) {
     });
     __syncwarp();
     take_turns(warp_size, j.p.groups, [&](int group) {
-        if (group_stays(j.p, group, group_keys[group], [&](int other) { return group_keys[other]; })) return;
+        int ahead = 0;
+#pragma unroll 1
+        for (int other = 0; other < j.p.groups; other++)
+            ahead += is_ahead(group_keys[other], other, group_keys[group], group);
+        if (ahead < j.p.top_groups) return;
 #pragma unroll 1
         for (int i = 0; i < j.group_size; i++) s.row[group * j.group_size + i] = no_key;
     });
@@ -123,7 +127,7 @@ MOE_DEVICE float weigh_choices(const job &j, const scratch &s, const Logit *row,
     take_turns(warp_size, p.top_k, [&](int slot) {
         sum = add(sum, score_for_weight<Logit>(p.score, s.choices[slot].logit, softmax.shift));
     });
-    return __shfl_sync(all_lanes, denominator_of(j, warp_size, sum, softmax), 0);
+    return __shfl_sync(all_lanes, denominator_of(j, false, sum, softmax), 0);
 }
 
 } // namespace moe_detail::gating

@@ -8,13 +8,15 @@
 
 namespace moe_detail {
 
-// NaN gives 1, and nothing gives 0 or all ones.
-MOE_DEVICE uint32_t key_of(float value) {
-    uint32_t key = __float_as_uint(subtract(0.0F, value));
+MOE_DEVICE uint32_t key_of_negated(float negated) {
+    uint32_t key = __float_as_uint(negated);
     asm("{ .reg .pred p; setp.ge.s32 p, %0, 0; @p sub.s32 %0, 0x80000000, %0; }" : "+r"(key));
     return key;
 }
 
+// NaN gives 1, and nothing gives 0 or all ones.
+MOE_DEVICE uint32_t key_of(float value) { return key_of_negated(subtract(0.0F, value)); }
+MOE_DEVICE uint32_t key_of_sum(float a, float b) { return key_of_negated(subtract(negate(a), b)); }
 MOE_DEVICE float value_of_key(uint32_t key) { return __uint_as_float(int(key) < 0 ? key & INT32_MAX : 0U - key); }
 
 // The 16-bit keys of a word's two f16 or bf16 values. NaN gives 0.
