@@ -1,67 +1,81 @@
-// Runs one MoE layer on a case: a folder of raw arrays, as docs/cases.md describes.
+// Runs one MoE layer on a case: a folder of raw arrays, as docs/cases.md describes. Link it with layer_instance.cu.
 //
 //     layer CASE_DIR [OUT_DIR] [--fp8]
-#include "support/case_config.h"
-#include "support/case_files.h"
+#include "support/case_padding.h"
+#include "support/case_weights.h"
 #include "support/report.h"
 
-#include <moe/layer.cuh>
-#include <moe/quant.cuh>
+#include <moe/weights.cuh>
 
 using bf16 = __nv_bfloat16;
-using e4m3 = __nv_fp8_e4m3;
 
-static moe_layer_params read_case(const char *folder) {
-    moe_layer_params p = {};
-    read_config(path_in(folder, "config").text, &p);
+MOE_DECLARE(run_layer, layer);
+
+// From GPTQ, AWQ or GGUF into a format that the layer reads.
+static moe_expert_weights converted(const moe_expert_weights &stored, moe_checkpoint_layout layout,
+                                    moe_weights_shape shape) {
+    moe_convert_weights_params p = {};
+    p.shape = shape, p.layout = layout;
+    p.codes = stored.data, p.scales = stored.scales, p.zeros = stored.zeros;
+    p.scale_type = stored.scale_type, p.bits = moe_format_bits(stored.format), p.group = stored.group;
+    p.out_bytes = moe_convert_weights_bytes(&p);
+    p.out = allocate(p.out_bytes);
+    must(moe_convert_weights(&p, {}));
+    moe_expert_weights result = moe_convert_weights_result(&p);
+    result.bias = stored.bias;
+    return result;
+}
+
+// FP8 codes with a scale for each 128 x 128 block, as most FP8 checkpoints have.
+static moe_expert_weights in_block_fp8(const moe_expert_weights &weights, moe_weights_shape shape) {
+    moe_quant_weights_params p = {};
+    p.shape = shape, p.weights = weights, p.format = MOE_FORMAT_FP8;
+    p.out_bytes = moe_quant_weights_bytes(&p);
+    p.out = allocate(p.out_bytes);
+    must(moe_quant_weights<bf16>(&p, {}));
+    return moe_quant_weights_result(&p);
+}
+
+static moe_expert_weights load_weights(const char *folder, const case_config &config, moe_projection projection,
+                                       bool fp8) {
+    const moe_weights_shape shape = shape_of(&config.layer, projection);
+    moe_expert_weights weights = read_weights(folder, &config, shape);
+    if (config.stored.layout) weights = converted(weights, config.stored.layout, shape);
+    if (fp8 && weights.format != MOE_FORMAT_FP8) weights = in_block_fp8(weights, shape);
+    must(cudaDeviceSynchronize());
+    return weights;
+}
+
+static moe_layer_params read_case(const char *folder, const case_config &config, bool fp8) {
+    moe_layer_params p = config.layer;
     must(moe_layer_shape_check(&p));
-
     const int64_t tokens = p.gating.tokens, experts = p.gating.experts;
-    const int64_t up_rows = experts * moe_activation_inputs(p.activation, p.intermediate);
-    p.in = read_array(folder, "x.bf16", tokens * p.hidden);
-    p.gating.logits = read_array(folder, "logits.f32", tokens * experts);
-    p.gating.select_bias = (const float *)read_optional_array(folder, "select_bias.f32", experts);
-    p.up.data = read_array(folder, "w_up.bf16", up_rows * p.hidden);
-    p.up.bias = read_optional_array(folder, "b_up.bf16", up_rows);
-    p.down.data = read_array(folder, "w_down.bf16", experts * p.hidden * p.intermediate);
-    p.down.bias = read_optional_array(folder, "b_down.bf16", experts * p.hidden);
-    p.addend = read_optional_array(folder, "shared.bf16", tokens * p.hidden);
+    p.in = read_array(folder, "x.bf16", 2 * tokens * p.hidden);
+    p.gating.logits = read_array(folder, "logits.f32", 4 * tokens * experts);
+    p.gating.select_bias = (const float *)read_optional_array(folder, "select_bias.f32", 4 * experts);
+    p.addend = read_optional_array(folder, "shared.bf16", 2 * tokens * p.hidden);
+    p.up = load_weights(folder, config, MOE_PROJECTION_UP, fp8);
+    p.down = load_weights(folder, config, MOE_PROJECTION_DOWN, fp8);
+    p.weight_only = p.up.format == MOE_FORMAT_FP8 && !fp8;
     return p;
 }
 
-// Replaces bf16 weights by FP8 codes and a scale for each 128 x 128 block, as FP8 checkpoints store them.
-static void quantise(moe_expert_weights *weights, int experts, int outputs, int inputs, moe_activation activation) {
-    moe_quant_blocks_params p = {};
-    p.experts = experts;
-    p.rows = int(moe_activation_inputs(activation, outputs));
-    p.width = inputs;
-    p.gated = true;
-    p.gate = activation.gate;
-    p.in = weights->data;
-    weights->data = p.out = allocate(size_t(experts) * p.rows * p.width);
-    weights->scales = p.scales = (float *)allocate(moe_quant_blocks_count(&p) * sizeof(float));
-    must(moe_quant_blocks<bf16, e4m3>(&p, {}));
-}
-
-static layer_results run_layer(moe_layer_params p, bool fp8) {
-    if (fp8) {
-        quantise(&p.up, p.gating.experts, p.intermediate, p.hidden, p.activation);
-        quantise(&p.down, p.gating.experts, p.hidden, p.intermediate, {MOE_SILU, MOE_GATE_NONE, 0});
-    }
-    const size_t slots = size_t(p.gating.tokens) * p.gating.top_k, outputs = size_t(p.gating.tokens) * p.hidden;
+static layer_results run(const moe_layer_params &layer) {
+    moe_layer_params p = padded_layer(layer);
+    const size_t tokens = p.gating.tokens, slots = tokens * p.gating.top_k, outputs = tokens * layer.hidden;
     const layer_results results = {(int32_t *)allocate(slots * sizeof(int32_t)),
                                    (float *)allocate(slots * sizeof(float)),
                                    (float *)allocate(outputs * sizeof(float))};
     p.gating.ids = results.ids;
     p.gating.weights = results.weights;
-    p.out = allocate(outputs * sizeof(bf16));
+    p.out = allocate(tokens * p.hidden * sizeof(bf16));
     p.workspace_bytes = moe_layer_workspace_bytes(&p);
     p.workspace = allocate(p.workspace_bytes);
 
-    must(fp8 ? moe_layer<bf16, float, MOE_GATING_MOST_EXPERTS, e4m3>(&p, {})
-             : moe_layer<bf16, float, MOE_GATING_MOST_EXPERTS>(&p, {}));
+    must(run_layer(&p, {}));
     must(cudaDeviceSynchronize());
-    for (size_t i = 0; i < outputs; i++) results.output[i] = __bfloat162float(((const bf16 *)p.out)[i]);
+    const bf16 *out = (const bf16 *)resized_tokens(p.out, p.gating.tokens, p.hidden, layer.hidden);
+    for (size_t i = 0; i < outputs; i++) results.output[i] = __bfloat162float(out[i]);
     return results;
 }
 
@@ -79,22 +93,23 @@ int main(int argument_count, char **arguments) {
     }
     if (!case_folder) fail("%s", usage);
 
-    const moe_layer_params p = read_case(case_folder);
+    const case_config config = read_config(path_in(case_folder, "config").text);
+    const moe_layer_params p = read_case(case_folder, config, fp8);
     const int64_t slots = int64_t(p.gating.tokens) * p.gating.top_k, outputs = int64_t(p.gating.tokens) * p.hidden;
     layer_results expected = {};
     if (has_file(case_folder, "expected"))
-        expected = {(int32_t *)read_array(case_folder, "expected/ids.i32", slots),
-                    (float *)read_array(case_folder, "expected/weights.f32", slots),
-                    (float *)read_array(case_folder, "expected/output.f32", outputs)};
+        expected = {(int32_t *)read_array(case_folder, "expected/ids.i32", 4 * slots),
+                    (float *)read_array(case_folder, "expected/weights.f32", 4 * slots),
+                    (float *)read_array(case_folder, "expected/output.f32", 4 * outputs)};
 
-    const layer_results results = run_layer(p, fp8);
+    const layer_results results = run(p);
     if (out_folder) {
         write_array(out_folder, "ids.i32", results.ids, slots);
         write_array(out_folder, "weights.f32", results.weights, slots);
         write_array(out_folder, "output.f32", results.output, outputs);
     }
     printf("Ran %d tokens through %d of %d experts, %d x %d, in %s\n", p.gating.tokens, p.gating.top_k,
-           p.gating.experts, p.hidden, p.intermediate, fp8 ? "block FP8" : "bf16");
+           p.gating.experts, p.hidden, p.intermediate, fp8 ? "FP8" : config.stored.name);
     print_load(results.ids, slots, p.gating.experts);
     return !expected.ids || print_errors(&p, results, expected, fp8 ? 0.15 : 1.2e-2) ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -27,6 +27,7 @@ support = declare_dependency(
 #   chips       the chips whose code differs, each emulated in turn
 #   uses        earlier entries whose instances and references it calls (optional)
 #   programs    executables that it runs, from PATH; they find examples/cases in $CASES (optional)
+#   linked      more such programs, as {name: sources}, that call the instances of its `uses` (optional)
 #   emulated    true if it tests the emulator itself, and so never runs on a GPU (optional)
 #   seconds     roughly how long a run takes; the longest start first (optional)
 suites = {}
@@ -79,12 +80,17 @@ foreach name, suite : suites
 
     program = executable(name + '_test', suite['tests'], link_with: own, link_language: 'cpp', dependencies: support,
                          build_by_default: false)
+    programs = suite.get('programs', [])
+    foreach linked, sources : suite.get('linked', {})
+        programs += executable(linked, sources, link_with: own, cuda_args: gencode, dependencies: support,
+                               build_by_default: false)
+    endforeach
     foreach code, chips : serves
         emulated = gpu == '' or suite.get('emulated', false)
         # LD_PRELOAD cannot hold a path with a space, so the library goes by name.
         settings = environment({'MALLOC_PERTURB_': '0'})
         if 'programs' in suite
-            settings.prepend('PATH', meson.current_build_dir() / name)
+            settings.prepend('PATH', meson.current_build_dir() / name, meson.current_build_dir())
             settings.set('CASES', meson.project_source_root() / 'examples/cases')
         endif
         if emulated
@@ -93,7 +99,7 @@ foreach name, suite : suites
             settings.set('MOE_EMULATE', code)
         endif
         test(name + '@' + code, program, args: ['--jobs=2', '--color=never'], suite: chips, env: settings,
-             depends: [emulated ? emulator : [], suite.get('programs', [])],
+             depends: [emulated ? emulator : [], programs],
              priority: suite.get('seconds', 0), timeout: 900)
     endforeach
 endforeach

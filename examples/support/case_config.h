@@ -1,4 +1,5 @@
-// Reads a case's `config` file of key=value lines into a layer's params. docs/cases.md describes the format.
+// Reads a case's `config` file of key=value lines into a layer's params and its weights' format.
+// docs/cases.md describes the format.
 #pragma once
 
 #include "fail.h"
@@ -7,6 +8,22 @@
 #include <errno.h>
 #include <math.h>
 #include <string.h>
+#include <strings.h>
+
+// How a case stores its weights: as the GEMMs read them, or in a layout to convert.
+typedef struct case_format {
+    const char *name;
+    moe_weight_format format;
+    moe_fp8_scaling fp8_scaling;
+    moe_checkpoint_layout layout;
+} case_format;
+
+typedef struct case_config {
+    moe_layer_params layer;
+    case_format stored;
+    int32_t group, bits;
+    bool act_order;
+} case_config;
 
 typedef struct config_line {
     const char *path;
@@ -37,15 +54,42 @@ static inline int read_choice(config_line line, const char *choices) {
     int place = 0;
     for (const char *choice = choices; *choice; place++) {
         const size_t length = strcspn(choice, "|");
-        if (length == strlen(line.value) && !strncmp(choice, line.value, length)) return place;
+        if (length == strlen(line.value) && !strncasecmp(choice, line.value, length)) return place;
         choice += length + (choice[length] == '|');
     }
     refuse_value(line, choices);
 }
 
-static inline bool has_key(config_line line, const char *key) { return !strcmp(line.key, key); }
+static inline bool read_flag(config_line line) { return read_choice(line, "0|1|false|true|no|yes") % 2; }
 
-static inline void apply_line(config_line line, moe_layer_params *p) {
+static inline case_format read_format(config_line line) {
+    const moe_checkpoint_layout in_place = (moe_checkpoint_layout)0;
+    const case_format formats[] = {
+        {"bf16", MOE_FORMAT_16_BIT, MOE_FP8_BLOCK, in_place},
+        {"fp8_block", MOE_FORMAT_FP8, MOE_FP8_BLOCK, in_place},
+        {"fp8_fused_block", MOE_FORMAT_FP8, MOE_FP8_FUSED_BLOCK, in_place},
+        {"fp8_channel", MOE_FORMAT_FP8, MOE_FP8_ROW, in_place},
+        {"fp8_tensor", MOE_FORMAT_FP8, MOE_FP8_TENSOR, in_place},
+        {"mxfp4", MOE_FORMAT_MXFP4, MOE_FP8_BLOCK, in_place},
+        {"nvfp4", MOE_FORMAT_NVFP4, MOE_FP8_BLOCK, in_place},
+        {"int4", MOE_FORMAT_INT4, MOE_FP8_BLOCK, in_place},
+        {"int8", MOE_FORMAT_INT8, MOE_FP8_BLOCK, in_place},
+        {"gptq", MOE_FORMAT_INT4, MOE_FP8_BLOCK, MOE_LAYOUT_GPTQ},
+        {"gptq_v2", MOE_FORMAT_INT4, MOE_FP8_BLOCK, MOE_LAYOUT_GPTQ_V2},
+        {"awq", MOE_FORMAT_INT4, MOE_FP8_BLOCK, MOE_LAYOUT_AWQ},
+        {"q8_0", MOE_FORMAT_INT8, MOE_FP8_BLOCK, MOE_LAYOUT_Q8_0},
+        {"q4_k", MOE_FORMAT_INT4, MOE_FP8_BLOCK, MOE_LAYOUT_Q4_K},
+    };
+    char names[256] = "";
+    for (size_t i = 0, end = 0; i < sizeof formats / sizeof *formats; i++)
+        end += (size_t)snprintf(names + end, sizeof names - end, i ? "|%s" : "%s", formats[i].name);
+    return formats[read_choice(line, names)];
+}
+
+static inline bool has_key(config_line line, const char *key) { return !strcasecmp(line.key, key); }
+
+static inline void apply_line(config_line line, case_config *config) {
+    moe_layer_params *p = &config->layer;
     moe_gating_params *gating = &p->gating;
     // clang-format off
     if      (has_key(line, "tokens"))       gating->tokens = read_count(line);
@@ -53,13 +97,17 @@ static inline void apply_line(config_line line, moe_layer_params *p) {
     else if (has_key(line, "top_k"))        gating->top_k = read_count(line);
     else if (has_key(line, "hidden"))       p->hidden = read_count(line);
     else if (has_key(line, "intermediate")) p->intermediate = read_count(line);
-    else if (has_key(line, "renormalize"))  gating->renormalize = read_choice(line, "0|1");
+    else if (has_key(line, "renormalize"))  gating->renormalize = read_flag(line);
     else if (has_key(line, "scale"))        gating->scale = read_real(line);
     else if (has_key(line, "groups"))       gating->groups = read_count(line);
     else if (has_key(line, "top_groups"))   gating->top_groups = read_count(line);
     else if (has_key(line, "group_score"))  gating->group_score = (moe_group_score)read_choice(line, "max|top2");
     else if (has_key(line, "limit"))        p->activation.limit = read_real(line);
-    else if (has_key(line, "weight_input")) p->weight_input = read_choice(line, "0|1");
+    else if (has_key(line, "weight_input")) p->weight_input = read_flag(line);
+    else if (has_key(line, "format"))       config->stored = read_format(line);
+    else if (has_key(line, "group"))        config->group = strcmp(line.value, "-1") ? read_count(line) : 0;
+    else if (has_key(line, "bits"))         config->bits = read_choice(line, "4|8") ? 8 : 4;
+    else if (has_key(line, "act_order"))    config->act_order = read_flag(line);
     else if (has_key(line, "score"))
         gating->score = (moe_score)read_choice(line, "softmax|topk_softmax|sigmoid|sqrt_softplus");
     else if (has_key(line, "activation"))
@@ -80,16 +128,47 @@ static inline char *trim(char *text) {
     return text;
 }
 
-static inline void read_config(const char *path, moe_layer_params *p) {
+// The first of these lines with that key, if there is one.
+static inline const config_line *find_line(const config_line *lines, int count, const char *key) {
+    for (int i = 0; i < count; i++)
+        if (has_key(lines[i], key)) return &lines[i];
+    return NULL;
+}
+
+// A repeat that agrees leaves no doubt about what is meant, so the case still runs.
+static inline void report_repeat(config_line line, const config_line *first) {
+    if (strcasecmp(line.value, first->value))
+        fail("%s:%d: the key '%s' is repeated; line %d gives it '%s', and this one '%s'", line.path, line.number,
+             line.key, first->number, first->value, line.value);
+    printf("%s:%d: the key '%s' is repeated from line %d\n", line.path, line.number, line.key, first->number);
+}
+
+static inline void check_format_keys(const char *path, case_config *config) {
+    case_format *stored = &config->stored;
+    if (config->bits == 8 && (stored->layout == MOE_LAYOUT_GPTQ || stored->layout == MOE_LAYOUT_GPTQ_V2))
+        stored->format = MOE_FORMAT_INT8;
+    if (config->bits && config->bits != moe_format_bits(stored->format))
+        fail("%s: bits is %d, which the format %s does not have", path, config->bits, stored->name);
+    if (config->group && stored->format == MOE_FORMAT_16_BIT)
+        fail("%s: the key 'group' needs a quantised format; the router's is 'groups'", path);
+    if (config->act_order) must(MOE_WEIGHTS_ACT_ORDER);
+}
+
+static inline case_config read_config(const char *path) {
     FILE *file = fopen(path, "r");
     if (!file) fail("%s: %s", path, strerror(errno));
-    int32_t *const sizes[] = {&p->gating.tokens, &p->gating.experts, &p->gating.top_k, &p->hidden, &p->intermediate};
-    const char *const size_keys[] = {"tokens", "experts", "top_k", "hidden", "intermediate"};
-    for (int i = 0; i < 5; i++) *sizes[i] = -1;
+    case_config config;
+    memset(&config, 0, sizeof config);
+    const config_line default_format = {path, 0, "format", "bf16"};
+    apply_line(default_format, &config);
 
-    char *buffer = NULL;
-    size_t capacity = 0;
-    for (int number = 1; getline(&buffer, &capacity, file) >= 0; number++) {
+    enum { MOST_KEYS = 32 }; // more than apply_line knows
+    config_line lines[MOST_KEYS];
+    char *buffers[MOST_KEYS] = {NULL};
+    size_t capacities[MOST_KEYS] = {0};
+    int count = 0;
+    for (int number = 1; getline(&buffers[count], &capacities[count], file) >= 0; number++) {
+        char *buffer = buffers[count];
         const bool byte_order_mark = !strncmp(buffer, "\xEF\xBB\xBF", 3);
         buffer[strcspn(buffer, "#")] = 0;
         char *text = trim(buffer + (byte_order_mark ? 3 : 0)), *equals = strchr(text, '=');
@@ -97,11 +176,19 @@ static inline void read_config(const char *path, moe_layer_params *p) {
         if (!equals) fail("%s:%d: '%s' is not of the form key=value", path, number, text);
         *equals = 0;
         const config_line line = {path, number, trim(text), trim(equals + 1)};
-        apply_line(line, p);
+        apply_line(line, &config);
+        const config_line *first = find_line(lines, count, line.key);
+        if (first)
+            report_repeat(line, first);
+        else
+            lines[count++] = line;
     }
-    free(buffer);
     fclose(file);
 
+    const char *const sizes[] = {"tokens", "experts", "top_k", "hidden", "intermediate"};
     for (int i = 0; i < 5; i++)
-        if (*sizes[i] < 0) fail("%s: the key '%s' is missing", path, size_keys[i]);
+        if (!find_line(lines, count, sizes[i])) fail("%s: the key '%s' is missing", path, sizes[i]);
+    for (int i = 0; i <= count; i++) free(buffers[i]);
+    check_format_keys(path, &config);
+    return config;
 }

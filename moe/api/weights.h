@@ -187,12 +187,22 @@ static inline moe_status moe_weights_out_check(const void *out, size_t out_bytes
 
 enum { MOE_Q8_0_BLOCK = 32, MOE_Q8_0_BYTES = 34, MOE_Q4_K_BLOCK = 256, MOE_Q4_K_BYTES = 144 };
 
+static inline int32_t moe_gguf_block(moe_checkpoint_layout layout) {
+    return layout == MOE_LAYOUT_Q8_0 ? MOE_Q8_0_BLOCK : MOE_Q4_K_BLOCK;
+}
+
+/* Of `codes`, in one of GGUF's layouts. */
+static inline int64_t moe_gguf_bytes(moe_checkpoint_layout layout, moe_weights_shape s) {
+    return moe_weights_count(s) / moe_gguf_block(layout) *
+           (layout == MOE_LAYOUT_Q8_0 ? MOE_Q8_0_BYTES : MOE_Q4_K_BYTES);
+}
+
 static inline moe_status moe_convert_source_check(const moe_convert_weights_params *p) {
     if (!p) return MOE_NULL_PARAMS;
     MOE_TRY(moe_weights_shape_check(p->shape));
     if (p->layout < MOE_LAYOUT_GPTQ || p->layout > MOE_LAYOUT_Q4_K) return MOE_WEIGHTS_BAD_LAYOUT;
     const bool gguf = p->layout >= MOE_LAYOUT_Q8_0, q8_0 = p->layout == MOE_LAYOUT_Q8_0;
-    const int32_t block = q8_0 ? MOE_Q8_0_BLOCK : MOE_Q4_K_BLOCK;
+    const int32_t block = moe_gguf_block(p->layout);
     if (p->act_order) return MOE_WEIGHTS_ACT_ORDER;
     if (gguf && moe_weights_in(p->shape) % block) return MOE_WEIGHTS_PARTIAL_BLOCK;
     if (!p->codes || !moe_is_aligned(p->codes, 4)) return MOE_WEIGHTS_BAD_CODES;
@@ -237,10 +247,7 @@ static inline moe_status moe_convert_weights_check(const moe_convert_weights_par
     /* GPTQ's and AWQ's arrays are as large as the result's, with no padding. */
     source.data = p->codes, source.scales = p->scales, source.zeros = p->zeros, source.shifts = NULL;
     source.row_stride = 0;
-    const int64_t count = moe_weights_count(p->shape);
-    const int64_t block_bytes = p->layout == MOE_LAYOUT_Q8_0   ? count / MOE_Q8_0_BLOCK * MOE_Q8_0_BYTES
-                                : p->layout == MOE_LAYOUT_Q4_K ? count / MOE_Q4_K_BLOCK * MOE_Q4_K_BYTES
-                                                               : 0;
+    const int64_t block_bytes = p->layout >= MOE_LAYOUT_Q8_0 ? moe_gguf_bytes(p->layout, p->shape) : 0;
     return moe_weights_out_check(p->out, p->out_bytes, bytes,
                                  moe_weights_overlap(&source, p->shape, p->out, bytes) ||
                                      moe_overlap(p->codes, block_bytes, p->out, (int64_t)bytes));

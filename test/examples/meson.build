@@ -1,7 +1,7 @@
 # One chip's code is enough here, and builds several times faster than all.
 example_chip = get_option('chips').length() == 1 ? get_option('chips')[0] : '90'
 example_programs = []
-foreach name : ['decode_loop', 'layer', 'own_gemm']
+foreach name : ['decode_loop', 'own_gemm']
     example_programs += executable(name, '../../examples' / name + '.cu', cuda_args: gencode_for[example_chip],
                                    dependencies: [moe_dep, cuda_runtime], build_by_default: false)
 endforeach
@@ -11,5 +11,7 @@ suites += {'examples': {
     'references': files('shell.c'),
     'instances': [],
     'programs': example_programs,
+    'linked': {'demo': files('../../examples/layer.cu', 'run_layer.c')},
+    'uses': ['layer'],
     'chips': [example_chip],
 }}

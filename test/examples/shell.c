@@ -17,7 +17,8 @@ void enter_scratch_folder(void) {
 void remove_scratch_folder(void) { expect_command(0, "", "rm -r %s", folder); }
 
 void expect_command(int status, const char *text, const char *format, ...) {
-    char command[1024] = "exec 2>&1; ", output[8192] = "";
+    char command[1024] = "exec 2>&1; set_key() { sed -i \"/^$1=/d\" config && echo \"$1=$2\" >>config; }; ";
+    char output[8192] = "";
     const size_t start = strlen(command);
     va_list arguments;
     va_start(arguments, format);

@@ -7,5 +7,6 @@
 void enter_scratch_folder(void);
 void remove_scratch_folder(void);
 
-/* The command must exit with that status, and print that text to either stream. */
+/* The command must exit with that status, and print that text to either stream. It may call `set_key KEY VALUE`,
+ * which changes ./config. */
 void expect_command(int status, const char *text, const char *format, ...) __attribute__((format(printf, 3, 4)));

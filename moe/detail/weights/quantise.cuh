@@ -75,7 +75,7 @@ struct quantising_source {
 
 // NVFP4's global scales, or FP8's for each tensor. Half an expert is too much for one thread, so each has a block.
 template <typename T>
-static __global__ void __launch_bounds__(threads) tensor_scales_kernel(const any_matrix from, const any_matrix to) {
+static __global__ void __launch_bounds__(threads, 1) tensor_scales_kernel(const any_matrix from, const any_matrix to) {
     wait_for_predecessor();
     row_id row = {int(blockIdx.x) / to.halves, 0, int(blockIdx.x) % to.halves};
     float amax = smallest_range;

@@ -61,7 +61,7 @@ struct shard_source {
 
 // A template only so that it costs nothing where it is not used.
 template <typename Source>
-static __global__ void __launch_bounds__(threads) copy_extras_kernel(const Source source, const any_matrix to) {
+static __global__ void __launch_bounds__(threads, 1) copy_extras_kernel(const Source source, const any_matrix to) {
     wait_for_predecessor();
     const any_matrix &from = source.from;
     for (int64_t item = first_item(); item < int64_t(to.experts) * to.out; item += item_stride()) {

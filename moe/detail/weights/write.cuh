@@ -84,7 +84,7 @@ MOE_INLINE int items_in_row(const any_matrix &to, int array) {
 }
 
 template <typename Source>
-static __global__ void __launch_bounds__(threads) write_kernel(const Source source, const any_matrix to, int array) {
+static __global__ void __launch_bounds__(threads, 1) write_kernel(const Source source, const any_matrix to, int array) {
     wait_for_predecessor();
     const int across = items_in_row(to, array);
     for (int64_t item = first_item(); item < int64_t(to.experts) * to.out * across; item += item_stride()) {
