@@ -44,9 +44,15 @@ static inline moe_status multiprocessor_count(int *count) {
     return device_attribute(cudaDevAttrMultiProcessorCount, count);
 }
 
-// The layer's mark on the launches of its stages, beside MOE_LAUNCH_PDL: it has already learnt that this file's kernels
+// The layer's mark on the launches of its stages: it has already learnt that this file's kernels
 // wait. It is many bits, so that no caller's stray flag passes for it.
 constexpr uint32_t launch_code_waits = 0x5A170000;
+
+// For a stage's second kernel. In a layer it overlaps the first, whatever the caller asked for that one.
+static inline moe_launch after_own_kernel(moe_launch launch) {
+    if (launch.flags & launch_code_waits) launch.flags |= MOE_LAUNCH_PDL;
+    return launch;
+}
 
 // Every launcher starts here, so that a call with nothing to do is held to the same rules.
 static inline moe_status check_call(const void *params, moe_launch launch) {
@@ -104,9 +110,11 @@ static moe_status launch_compiled(void (*kernel)(Parameters...), const cudaFuncA
 template <typename... Parameters, typename... Arguments>
 static moe_status launch_kernel(void (*kernel)(Parameters...), grid_shape grid, moe_launch launch,
                                 const Arguments &...arguments) {
+    // A kernel has 48 KB by default, and none that takes dynamic shared memory has 32 KB of static.
+    constexpr size_t shared_bytes_without_asking = size_t(16) * 1024;
     if (grid.blocks == 0) return MOE_OK;
     const bool pdl = launch.flags & MOE_LAUNCH_PDL;
-    if (!grid.shared_bytes && (!pdl || launch.flags & launch_code_waits))
+    if (grid.shared_bytes <= shared_bytes_without_asking && (!pdl || launch.flags & launch_code_waits))
         return enqueue(kernel, grid, launch.stream, pdl, arguments...);
 
     cudaFuncAttributes compiled = {};

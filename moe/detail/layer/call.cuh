@@ -9,7 +9,7 @@ struct call {
     const moe_layer_params &p; // has passed its check, and has tokens
     moe_layer_layout at;
     moe_detail::chip chip;
-    moe_launch next = {}, later = {};
+    moe_launch next_launch = {};
 
     template <typename Element = char>
     MOE_HOST_MEMBER Element *buffer(size_t offset) const {
@@ -18,8 +18,8 @@ struct call {
 
     // The caller's flag says whether the first kernel may overlap its predecessor. The others follow our own kernels.
     MOE_HOST_MEMBER moe_launch take_launch() {
-        const moe_launch launch = next;
-        next = later;
+        const moe_launch launch = next_launch;
+        next_launch = after_own_kernel(launch);
         return launch;
     }
 };
@@ -29,8 +29,7 @@ template <typename Kernel>
 static moe_status chain_launches(call &c, Kernel *kernel, moe_launch launch) {
     cudaFuncAttributes compiled = {};
     if (c.chip.architecture >= 90) MOE_TRY(cudaFuncGetAttributes(&compiled, kernel));
-    c.later = {launch.stream, waits_for_predecessor(compiled) ? MOE_LAUNCH_PDL | launch_code_waits : 0};
-    c.next = launch.flags & MOE_LAUNCH_PDL ? c.later : launch;
+    c.next_launch = {launch.stream, waits_for_predecessor(compiled) ? launch.flags | launch_code_waits : 0};
     return MOE_OK;
 }
 

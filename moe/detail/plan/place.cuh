@@ -62,7 +62,7 @@ static moe_status launch_place(const job &j, histogram h, int64_t block_tokens, 
     const int64_t for_rows = moe_min((j.has_row_maps ? j.p.rows : 0) / (2 * place_threads) + 1, MOE_PLAN_SPANS);
     const grid_shape grid = {moe_max(moe_ceil_div(j.p.tokens, block_tokens), for_rows), place_threads,
                              table_vectors(j) * sizeof(uint4)};
-    return launch_kernel(plan_place_kernel<Source>, grid, launch, j, h, uint32_t(block_tokens));
+    return launch_kernel(plan_place_kernel<Source>, grid, after_own_kernel(launch), j, h, uint32_t(block_tokens));
 }
 
 // A round of slots to a block, until every multiprocessor has one.
