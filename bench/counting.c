@@ -39,6 +39,8 @@ counts collect_counts(void) {
 
         total.warp_instructions += l->instructions;
         total.bytes_moved += (l->loads.requested + l->stores.requested) * SECTOR_BYTES;
+        total.longest_warp += l->longest_warp;
+        total.dependent_trips += l->dependent_trips;
         total.bank_conflicts += l->bank_conflicts;
         if (l->instructions > launches[total.heaviest].instructions) total.heaviest = i;
     }

@@ -18,6 +18,7 @@ typedef struct kernel_counts {
 typedef struct counts {
     int launches;
     uint64_t warp_instructions, bytes_moved, bank_conflicts;
+    uint64_t longest_warp, dependent_trips; /* summed over the launches, which wait for one another */
     kernel_counts kernels[MOST_KERNELS];
     int heaviest; /* the kernel with the most instructions */
 } counts;

@@ -49,8 +49,8 @@ void begin_report(const options *asked) {
         printf("%-10s %-17s %6s %4s %3s %5s %5s %-5s %-8s", "op", "model", "tokens", "E", "k", "H", "I", "dtype",
                "routing");
         if (asked->counts)
-            printf(" %8s %12s %11s %11s %6s %9s %4s %6s %9s", "launches", "instructions", "bytes moved", "needed",
-                   "ratio", "conflicts", "regs", "shared", "occupancy");
+            printf(" %8s %12s %5s %12s %11s %11s %6s %9s %4s %6s %9s", "launches", "longest warp", "trips",
+                   "instructions", "bytes moved", "needed", "ratio", "conflicts", "regs", "shared", "occupancy");
         if (timed)
             printf(" %-18s %10s %6s %7s %7s %5s %7s", "implementation", "median us", "spread", "GB/s", "TFLOP/s",
                    "share", "/ moe");
@@ -109,6 +109,7 @@ static void print_json_counts(const counts *c) {
     printf(", \"launches\": %d, \"warp_instructions\": %" PRIu64 ", \"bytes_moved\": %" PRIu64
            ", \"bank_conflicts\": %" PRIu64 ", ",
            c->launches, c->warp_instructions, c->bytes_moved, c->bank_conflicts);
+    printf("\"longest_warp\": %" PRIu64 ", \"dependent_trips\": %" PRIu64 ", ", c->longest_warp, c->dependent_trips);
     print_resources(&c->kernels[c->heaviest]);
     printf(", \"kernels\": [");
     for (const kernel_counts *k = c->kernels; k < c->kernels + c->launches; k++) {
@@ -146,9 +147,11 @@ static void print_row(const result *r) {
     printf("%-10s %-17s %6.0d %4.0d %3.0d %5.0d %5.0d %-5s %-8s", c->op->name, c->model.name, c->tokens,
            c->model.experts, c->model.top_k, c->model.hidden, c->model.intermediate, dtype_of(c), routing_of(c));
     if (n->launches)
-        printf(" %8d %12" PRIu64 " %11" PRIu64 " %11" PRId64 " %6.2f %9" PRIu64 " %4d %6zu %8.0f%%", n->launches,
-               n->warp_instructions, n->bytes_moved, r->bytes_needed, (double)n->bytes_moved / (double)r->bytes_needed,
-               n->bank_conflicts, k->registers, k->launch.shared_bytes, 100 * k->occupancy);
+        printf(" %8d %12" PRIu64 " %5" PRIu64 " %12" PRIu64 " %11" PRIu64 " %11" PRId64 " %6.2f %9" PRIu64
+               " %4d %6zu %8.0f%%",
+               n->launches, n->longest_warp, n->dependent_trips, n->warp_instructions, n->bytes_moved, r->bytes_needed,
+               (double)n->bytes_moved / (double)r->bytes_needed, n->bank_conflicts, k->registers,
+               k->launch.shared_bytes, 100 * k->occupancy);
     else
         printf(" %-18s", r->implementation);
     if (r->timing.median > 0) {

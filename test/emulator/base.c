@@ -40,6 +40,7 @@ const Settings *settings(void) {
     chosen.newest_ptx = (int)number_setting("MOE_EMULATE_PTX", chosen.chip.arch, 50, chosen.chip.arch);
     chosen.seed = number_setting("MOE_EMULATE_SEED", 0, 0, UINT64_MAX);
     chosen.cooperative = number_setting("MOE_EMULATE_COOPERATIVE", 1, 0, 1);
+    chosen.global_races = number_setting("MOE_EMULATE_GLOBAL_RACES", 1, 0, 1);
     const char *counts = text_setting("MOE_EMULATE_COUNTS", "0");
     chosen.print_lines = !strcmp(counts, "lines");
     chosen.print_counts = chosen.print_lines || !strcmp(counts, "1");

@@ -36,7 +36,8 @@ typedef struct {
     Chip chip;
     int newest_ptx; /* a program's newer PTX is passed over */
     uint64_t seed;
-    bool cooperative; /* whether the device offers cooperative launches */
+    bool cooperative;  /* whether the device offers cooperative launches */
+    bool global_races; /* whether they are faults */
     bool print_counts, print_lines;
 } Settings;
 

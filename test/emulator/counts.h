@@ -25,9 +25,11 @@ typedef struct {
     uint64_t mmas;           /* tensor-core instructions, each counted once a warp */
     uint64_t blocks_reading; /* blocks that read global memory */
     uint64_t blocks_with_mma;
+    uint64_t longest_warp;    /* the most instructions of any one warp */
+    uint64_t dependent_trips; /* the most trips to global memory that a warp waits for, one after another */
 } moe_launch_counts;
 
-/* Forgets the launches so far. */
+/* Forgets the launches so far. Dependent trips are slow to count, so they are 0 until the first call. */
 __attribute__((weak, visibility("default"))) void moe_emulator_reset_counts(void);
 
 /* Points `launches` at one record for each launch since the last reset, oldest first, and returns how many there are.

@@ -38,6 +38,7 @@ Test(hostile, offsets_and_counts_are_clamped) {
 
 /* Which expert such a row gets is not defined. */
 Test(hostile, overlapping_experts_stay_within_their_rows) {
+    allow_global_races();
     experts_operands operands = operands_for(ALL_16_BIT, false);
     operands.host.offsets = (const int32_t[]){1, ROWS - 1, 1, ROWS - 1, 1, ROWS - 1};
     const uint16_t *out = run_operands(&operands).out;

@@ -56,6 +56,7 @@ Test(gather, more_tokens_and_rows_than_a_grid_dimension_holds) {
 }
 
 Test(gather, no_value_in_a_map_leads_outside_the_buffers) {
+    allow_global_races();
     random_seed(3);
     for (int i = 0; i < 40; i++) {
         gather_case c = random_gather_case(bf16_gather);

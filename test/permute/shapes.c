@@ -57,6 +57,7 @@ Test(permute, all_66000_rows_are_written) {
 }
 
 Test(permute, no_value_in_a_map_leads_outside_the_buffers) {
+    allow_global_races();
     random_seed(3);
     for (int i = 0; i < 80; i++) {
         permute_case c = random_permute_case(fp8_permute);

@@ -138,6 +138,7 @@ Test(properties, long_masks) {
 
 /* The result means nothing, but it stays inside the buffers. */
 Test(properties, any_token_offsets_are_safe) {
+    allow_global_races();
     for (int seed = 0; seed < 6; seed++) {
         random_seed(seed);
         moe_plan_params host = {.tokens = 50, .experts = 5, .slots = seed < 5 ? 1500 : 8500};

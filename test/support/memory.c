@@ -63,3 +63,5 @@ void release_buffers(void) {
         free(buffer);
     }
 }
+
+void allow_global_races(void) { setenv("MOE_EMULATE_GLOBAL_RACES", "0", 1); }

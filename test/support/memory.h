@@ -20,4 +20,7 @@ void overwrite_device(void *device, const void *host, size_t bytes);
 /* Waits for the device first. */
 void *to_host(const void *device, size_t bytes);
 
+/* Maps that are garbage may send two blocks to one row. Call this before anything else touches the device. */
+void allow_global_races(void);
+
 void release_buffers(void);

@@ -75,6 +75,52 @@ Test(wgmma, every_type_in_every_swizzle) {
         for (int span = 16; span <= 128; span *= 2) check_product(type, span);
 }
 
+/* The ISA's canonical layouts, in bytes. A core matrix is 8 lines of 16 bytes. */
+enum { DEPTH = 16 };
+static int canonical_offset(operand_form form, int span, int row, int k, int leading, int stride) {
+    const int per_span = span / 2;
+    if (form == IN_REGISTERS) return 2 * (row * DEPTH + k);
+    if (form == K_MAJOR && span == 16) return row % 8 * 16 + row / 8 * stride + k % 8 * 2 + k / 8 * leading;
+    if (form == K_MAJOR) return unswizzled(row % 8 * span + row / 8 * stride + k * 2, span);
+    if (span == 16) return row % 8 * 2 + row / 8 * stride + k % 8 * 16 + k / 8 * leading;
+    return unswizzled(row % per_span * 2 + row / per_span * leading + k % 8 * span + k / 8 * stride, span);
+}
+
+static laid_out_operand lay_out(operand_form form, int span, int rows, int values[][DEPTH]) {
+    const int stride = 1024, leading = span == 16 ? 256 : 2048;
+    void *image = host_zeros(IMAGE_BYTES);
+    for (int i = 0; i < rows * DEPTH; i++) {
+        const int offset = canonical_offset(form, span, i / DEPTH, i % DEPTH, leading, stride);
+        number_store(BF16, image, offset / 2, values[i / DEPTH][i % DEPTH] = random_between(-9, 9));
+    }
+    const uint64_t mode = span == 128 ? 1 : span == 64 ? 2 : span == 32 ? 3 : 0;
+    return (laid_out_operand){form, to_device(image, IMAGE_BYTES),
+                              mode << 62 | (uint64_t)stride / 16 << 32 | (uint64_t)leading / 16 << 16};
+}
+
+static void check_laid_out(operand_form a_form, operand_form b_form, int span) {
+    describe_case("forms %d and %d, span %d", a_form, b_form, span);
+    int a[PRODUCT_ROWS][DEPTH], b[WIDE_COLUMNS][DEPTH];
+    const size_t bytes = sizeof(float[PRODUCT_ROWS][WIDE_COLUMNS]);
+    float *d = device_poisoned(bytes);
+    expect_ok(laid_out_product(lay_out(a_form, span, PRODUCT_ROWS, a), lay_out(b_form, span, WIDE_COLUMNS, b), d));
+    const float *got = to_host(d, bytes);
+    for (int i = 0; i < PRODUCT_ROWS * WIDE_COLUMNS; i++) {
+        int want = 0;
+        for (int k = 0; k < DEPTH; k++) want += a[i / WIDE_COLUMNS][k] * b[i % WIDE_COLUMNS][k];
+        expect(got[i] == (float)want, "sum %d is %g, not %d", i, got[i], want);
+    }
+}
+
+Test(wgmma, operands_in_registers_or_transposed) {
+    for (int span = 16; span <= 128; span *= 2) {
+        check_laid_out(IN_REGISTERS, K_MAJOR, span);
+        check_laid_out(IN_REGISTERS, MN_MAJOR, span);
+        check_laid_out(MN_MAJOR, K_MAJOR, span);
+        check_laid_out(K_MAJOR, MN_MAJOR, span);
+    }
+}
+
 Test(mbarrier, every_kind_of_copy_completes_a_phase) {
     uint32_t words[RELAYED_WORDS], want[RELAYED_WORDS], *to = device_poisoned(sizeof words);
     for (int i = 0; i < RELAYED_WORDS; i++) words[i] = want[RELAYED_WORDS - 1 - i] = (uint32_t)random_bits();

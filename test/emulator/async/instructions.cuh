@@ -2,7 +2,7 @@
 #pragma once
 
 #include <moe/detail/launch.cuh>
-#include <moe/detail/ptx/tensor_copy.cuh>
+#include <moe/detail/ptx/tma.cuh>
 #include <moe/detail/ptx/wgmma.cuh>
 
 using namespace moe_detail;
@@ -35,7 +35,8 @@ MOE_DEVICE uint64_t describe(const void *start, int span, int leading) {
                    "+f"((d)[7])                                                                                        \
                  : "l"(a), "l"(b))
 
-MOE_DEVICE void pin(float (&d)[8]) {
+template <int Count>
+MOE_DEVICE void pin_sums(float (&d)[Count]) {
 #pragma unroll
     for (float &sum : d) asm volatile("" : "+f"(sum) : : "memory");
 }

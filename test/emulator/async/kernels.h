@@ -18,6 +18,17 @@ enum { PRODUCT_ROWS = 64, PRODUCT_COLUMNS = 16, PRODUCT_BYTES = 128 };
 typedef enum wgmma_type { WGMMA_F16, WGMMA_BF16, WGMMA_E4M3 } wgmma_type;
 MOE_C_LINKAGE moe_status negated_product(wgmma_type type, boxed_matrix a, boxed_matrix b, float *d);
 
+/* d[64][WIDE_COLUMNS] = a . b in one bf16 instruction. An operand is an image of shared memory with a descriptor that
+ * lacks its address; for registers, the image is plain rows. A is in registers, or else one operand is MN-major. */
+enum { WIDE_COLUMNS = 72, IMAGE_BYTES = 16 << 10 };
+typedef enum operand_form { K_MAJOR, MN_MAJOR, IN_REGISTERS } operand_form;
+typedef struct laid_out_operand {
+    operand_form form;
+    const uint32_t *image;
+    uint64_t descriptor;
+} laid_out_operand;
+MOE_C_LINKAGE moe_status laid_out_product(laid_out_operand a, laid_out_operand b, float *d);
+
 /* Three phases of one mbarrier each bring in a third of `from`: by cp.async with either kind of arrival, and in bulk.
  * A bulk store then writes all of it to `to`, word for word in reverse. */
 enum { RELAYED_WORDS = 3 * 64 };
@@ -39,6 +50,9 @@ MOE_C_LINKAGE moe_status relay_in_reverse(const uint32_t *from, uint32_t *to);
     X(no_wgmma_fence, "wgmma with no wgmma.fence")                                                                     \
     X(sum_changed_after_fence, "wgmma with no wgmma.fence")                                                            \
     X(sum_used_before_wait, "a sum is used before the wait")                                                           \
+    X(fragment_written_after_fence, "no wgmma.fence after the last write to its fragment")                             \
+    X(fragment_written_before_wait, "a fragment of A is overwritten")                                                  \
+    X(fragment_moved_in_before_wait, "a fragment of A is overwritten")                                                 \
     X(wait_leaves_the_group, "a sum is used before the wait")                                                          \
     X(stage_overwritten_before_wait, "until its wait, but it was overwritten")                                         \
     X(stage_overwritten_unordered, "shared memory race: write")                                                        \

@@ -1,7 +1,7 @@
 /* Every 8-bit and 16-bit value, and every f32 on or beside a place where rounding changes, against the host's result.
  */
 #include "kernels.h"
-#include "support/expect.h"
+#include "mismatch.h"
 #include "support/memory.h"
 
 /* All patterns of the upper bits, each with its two neighbours if there are lower bits. */
@@ -12,10 +12,12 @@ static void check(conversion kind, int upper_bits, int lower_bits) {
     uint64_t *out = device_poisoned(count * sizeof *out);
     expect_ok(convert_on_device(kind, to_device(in, count * sizeof *in), out, count));
     const uint64_t *got = to_host(out, count * sizeof *out);
+    int wrong = 0;
     for (int i = 0; i < count; i++) {
         const uint64_t want = convert_on_host(kind, in[i]);
-        expect(got[i] == want, "%#x became %#lx, not %#lx", in[i], got[i], want);
+        if (got[i] != want) MISMATCH(wrong, "%#x became %#lx, not %#lx", in[i], got[i], want);
     }
+    END_MISMATCHES(wrong, count);
 }
 
 Test(conversions, f16_and_bf16_to_f32) { check(FROM_16_BITS, 16, 0); }

@@ -1,6 +1,6 @@
 /* Holds each line of instructions.def to its definition in C, on edge values and random ones. */
 #include "kernels.h"
-#include "support/expect.h"
+#include "mismatch.h"
 #include "support/memory.h"
 #include "support/random.h"
 
@@ -130,11 +130,11 @@ Test(instructions, agree_with_their_definitions) {
         uint64_t *out = device_poisoned(SAMPLES * sizeof *out);
         expect_ok(run_instruction(*line, on_device, out, SAMPLES));
         const uint64_t *got = to_host(out, SAMPLES * sizeof *out);
+        int wrong = 0;
         for (int i = 0; i < SAMPLES; i++) {
             const char *ptx = mistaken(*line, &in[i / 32 * 32], i % 32, got[i]);
-            if (!ptx) continue;
-            cr_expect_fail("%s gave %#lx from %#lx, %#lx and %#lx", ptx, got[i], in[i].a, in[i].b, in[i].c);
-            break;
+            if (ptx) MISMATCH(wrong, "%s gave %#lx from %#lx, %#lx and %#lx", ptx, got[i], in[i].a, in[i].b, in[i].c);
         }
+        END_MISMATCHES(wrong, SAMPLES);
     }
 }

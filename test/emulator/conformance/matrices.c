@@ -1,6 +1,6 @@
 /* Small whole numbers, so that the order of a sum cannot matter. */
 #include "kernels.h"
-#include "support/expect.h"
+#include "mismatch.h"
 #include "support/memory.h"
 #include "support/random.h"
 
@@ -22,12 +22,14 @@ static void check_product(operand_type operand, number_type type, int columns) {
     expect_ok(columns == 8 ? run_mma(operand, device_a, device_b, d) : run_wmma(device_a, device_b, d));
     const float *got = to_host(d, ROWS * columns * sizeof *d);
     const int depth = ROW_BYTES / (int)number_size(type);
+    int wrong = 0;
     for (int i = 0; i < ROWS * columns; i++) {
         double want = 1;
         for (int k = 0; k < depth; k++)
             want += number_load(type, a, i / columns * depth + k) * number_load(type, b, i % columns * depth + k);
-        expect(got[i] == want, "%s: element %d is %g, not %g", number_name(type), i, got[i], want);
+        if (got[i] != want) MISMATCH(wrong, "%s: element %d is %g, not %g", number_name(type), i, got[i], want);
     }
+    END_MISMATCHES(wrong, ROWS * columns);
 }
 
 Test(matrices, mma) {

@@ -1,5 +1,5 @@
 #include "kernels.h"
-#include "support/expect.h"
+#include "mismatch.h"
 #include "support/memory.h"
 #include "support/random.h"
 
@@ -49,9 +49,11 @@ static void check_programs(const char *seed) {
         int *out = device_poisoned(sizeof in);
         expect_ok(run_program(which, to_device(in, sizeof in), out));
         const int *got = to_host(out, sizeof in);
+        int wrong = 0;
         for (int t = 0; t < PROGRAM_THREADS; t++)
-            expect(got[t] == expected(which, in, t), "program %d: thread %d has %d, not %d", which, t, got[t],
-                   expected(which, in, t));
+            if (got[t] != expected(which, in, t))
+                MISMATCH(wrong, "program %d: thread %d has %d, not %d", which, t, got[t], expected(which, in, t));
+        END_MISMATCHES(wrong, PROGRAM_THREADS);
     }
 }
 

@@ -50,6 +50,23 @@ Test(counts, bank_conflicts_follow_the_stride) {
     }
 }
 
+Test(counts, the_longest_warp_and_its_trips) {
+    int *to = device_unwritten(256), *next = device_filled(128, 0);
+    moe_launch_counts counts[3];
+    moe_emulator_reset_counts();
+    for (int hops = 1; hops <= 3; hops++) {
+        expect_cuda(LAUNCH_PROBE(CHASE, 1, 64, &to, &next, &hops));
+        counts[hops - 1] = only_launch();
+        cr_assert_eq(counts[hops - 1].dependent_trips, 2ULL * hops);
+    }
+    /* The second warp makes two of every three added rounds. */
+    cr_assert_gt(counts[2].longest_warp, counts[1].longest_warp);
+    cr_assert_eq(3 * (counts[2].longest_warp - counts[1].longest_warp),
+                 2 * (counts[2].instructions - counts[1].instructions));
+    expect_cuda(LAUNCH_PROBE(RELAY, 1, 64, &to, &next));
+    cr_assert_eq(only_launch().dependent_trips, 4);
+}
+
 Test(counts, are_printed_by_line_on_request, .init = cr_redirect_stderr) {
     setenv("MOE_EMULATE_COUNTS", "lines", 1);
     expect_cuda(LAUNCH_PROBE(EMPTY, 7, 1, NULL));

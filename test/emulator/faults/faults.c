@@ -37,6 +37,6 @@ static void check_planted(void (*run)(bool), const char *kernel, const char *tex
 
 #define TEST_PLANTED(name, report, thread)                                                                             \
     Test(planted, name) {                                                                                              \
-        check_planted(run_##name, "in kernel " #name "_kernel(", report, "block (0,0,0) thread (" #thread ",0,0)");    \
+        check_planted(run_##name, "in kernel " #name "_kernel(", report, ",0,0) thread (" #thread ",0,0)");            \
     }
 PLANTED_FAULTS(TEST_PLANTED)

@@ -1,6 +1,8 @@
 // The tests expect each report to name a line that is marked as planted.
 #include "planted.h"
 
+#include <cooperative_groups.h>
+#include <cstring>
 #include <cuda_pipeline_primitives.h>
 
 #define KERNEL(name) static __global__ void name##_kernel(int *words, const int *freed, int planted)
@@ -170,6 +172,47 @@ KERNEL(flag_without_fence) {
     *words = shared[1]; // planted
 }
 
+KERNEL(missing_grid_barrier) {
+    if (blockIdx.x == 0 && thread() < 32) words[thread()] = 1;
+    if (!planted) cooperative_groups::this_grid().sync();
+    if (blockIdx.x == 1 && thread() < 32) words[32 + thread()] = words[thread()]; // planted
+}
+
+// The barrier that there is does not cover what comes after it.
+KERNEL(blocks_overwrite_input) {
+    cooperative_groups::this_grid().sync();
+    if (blockIdx.x == 1 && thread() == 0) words[1] = words[0];
+    if (!planted) cooperative_groups::this_grid().sync();
+    if (blockIdx.x == 0 && thread() == 0) words[0] = 1; // planted
+}
+
+// Blocks may share a word, and may write one value.
+KERNEL(blocks_write_one_byte) {
+    if (thread() == 0) words[1] = 7;
+    if (thread() == 0) reinterpret_cast<char *>(words)[planted ? 0 : blockIdx.x] = char(1 + blockIdx.x); // planted
+}
+
+KERNEL(last_block_without_fence) {
+    if (thread() == 33) words[1 + blockIdx.x] = 1;
+    __syncthreads();
+    if (thread() != 0) return;
+    if (!planted) __threadfence();
+    if (atomicAdd(words, 1) == 0) return;
+    __threadfence();
+    words[3] = words[1] + words[2]; // planted
+}
+
+// The last block to count itself out may clear a counter, with no fence.
+KERNEL(counter_cleared_early) {
+    if (thread() != 0) return;
+    words[2 + blockIdx.x] = atomicAdd(words, 1); // planted
+    if (atomicInc(reinterpret_cast<unsigned *>(words + 1), 1) == !planted) *words = 0;
+}
+
+KERNEL(barrier_sizes_differ) {
+    asm volatile("bar.sync 1, %0;" : : "r"(64 + planted * (thread() & 32))); // planted
+}
+
 KERNEL(outside_member_mask) {
     if (thread() < 16 + planted) words[thread()] = __shfl_sync(0xFFFF, thread(), 0); // planted
 }
@@ -232,18 +275,23 @@ KERNEL(unknown_modifier) {
     if (planted) asm volatile("mad.hi.sat.s32 %0, %0, %0, %0;" : "+r"(planted)); // planted
 }
 
-static void run(void (*kernel)(int *, const int *, int), bool planted) {
+static void run(void (*kernel)(int *, const int *, int), const char *report, bool planted) {
+    const bool two_blocks = strstr(report, "global memory race");
     int *words = nullptr, *freed = nullptr;
     cudaMalloc(&words, PLANTED_WORDS * sizeof(int));
     cudaMalloc(&freed, sizeof(int));
     cudaFree(freed);
-    cudaLaunchAttribute overlap = {};
-    overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-    overlap.val.programmaticStreamSerializationAllowed = kernel == before_grid_dependency_kernel;
-    const cudaLaunchConfig_t config = {1, PLANTED_WORDS, PLANTED_WORDS * sizeof(int), nullptr, &overlap, 1};
+    if (two_blocks) cudaMemset(words, 0, PLANTED_WORDS * sizeof(int));
+    cudaLaunchAttribute attributes[2] = {};
+    attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attributes[0].val.programmaticStreamSerializationAllowed = kernel == before_grid_dependency_kernel;
+    attributes[1].id = cudaLaunchAttributeCooperative;
+    attributes[1].val.cooperative = two_blocks;
+    const cudaLaunchConfig_t config = {1U + two_blocks, PLANTED_WORDS, PLANTED_WORDS * sizeof(int),
+                                       nullptr,         attributes,    2};
     if (cudaLaunchKernelEx(&config, kernel, words, freed, planted)) abort();
 }
 
 #define DEFINE_PLANTED(name, report, thread)                                                                           \
-    void run_##name(bool planted) { run(name##_kernel, planted); }
+    void run_##name(bool planted) { run(name##_kernel, report, planted); }
 PLANTED_FAULTS(DEFINE_PLANTED)

@@ -30,6 +30,12 @@ enum { PLANTED_WORDS = 64 };
     X(lanes_out_of_step, "shared memory race: read", 0)                                                                \
     X(half_warp_barrier, "shared memory race: read", 0)                                                                \
     X(flag_without_fence, "shared memory race: read", 32)                                                              \
+    X(missing_grid_barrier, "global memory race: read", 0)                                                             \
+    X(blocks_overwrite_input, "global memory race: write", 0)                                                          \
+    X(blocks_write_one_byte, "global memory race: write", 0)                                                           \
+    X(last_block_without_fence, "global memory race: read", 0)                                                         \
+    X(counter_cleared_early, "global memory race: atomic", 0)                                                          \
+    X(barrier_sizes_differ, "barrier 1 is for 96 threads here, but for 64", 32)                                        \
     X(outside_member_mask, "lane 16 is not in its own member mask 0x0000ffff", 16)                                     \
     X(different_barriers, "deadlock", 0)                                                                               \
     X(divergent_barrier, "deadlock", 0)                                                                                \
@@ -42,6 +48,7 @@ enum { PLANTED_WORDS = 64 };
     X(unknown_opcode, "unsupported instruction 'vabsdiff.u32.u32.u32'", 0)                                             \
     X(unknown_modifier, "unsupported modifier .sat in 'mad.hi.sat.s32'", 0)
 
-/* One block of PLANTED_WORDS threads, over as many unwritten words. */
+/* One block of PLANTED_WORDS threads, over as many unwritten words. Races in global memory have two blocks, and zeros.
+ */
 #define DECLARE_PLANTED(name, report, thread) MOE_C_LINKAGE void run_##name(bool planted);
 PLANTED_FAULTS(DECLARE_PLANTED)

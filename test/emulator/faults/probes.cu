@@ -33,10 +33,24 @@ static __global__ void long_loop_kernel(unsigned *to, int rounds) {
     *to = value;
 }
 
+static __global__ void chase_kernel(int *to, const int *next, int hops) {
+    int at = 0;
+#pragma unroll 1
+    for (int i = 0; i < hops * int(1 + threadIdx.x / 32); i++) at = next[at];
+    to[threadIdx.x] = at;
+}
+
+static __global__ void relay_kernel(int *to, const int *next) {
+    __shared__ int halfway;
+    if (threadIdx.x == 0) halfway = next[next[1] + next[2] + next[3]] + next[4];
+    __syncthreads();
+    if (threadIdx.x == 32) *to = next[next[halfway]];
+}
+
 const void *probe_kernel(probe which) {
-    const void *const kernels[] = {(void *)empty_kernel,        (void *)bounded_kernel,
-                                   (void *)strided_copy_kernel, (void *)strided_shared_kernel,
-                                   (void *)take_tickets_kernel, (void *)wait_for_all_kernel,
-                                   (void *)long_loop_kernel};
+    const void *const kernels[] = {
+        (void *)empty_kernel,          (void *)bounded_kernel,      (void *)strided_copy_kernel,
+        (void *)strided_shared_kernel, (void *)take_tickets_kernel, (void *)wait_for_all_kernel,
+        (void *)long_loop_kernel,      (void *)chase_kernel,        (void *)relay_kernel};
     return kernels[which];
 }

@@ -11,6 +11,8 @@ typedef enum probe {
     TAKE_TICKETS,   /* (int *tickets, int *next): each thread's place in the order of their atomics */
     WAIT_FOR_ALL,   /* (int *arrived): every block waits for all the others */
     LONG_LOOP,      /* (unsigned *to, int rounds) */
+    CHASE,          /* (int *to, const int *next, int hops): follows `next` from 0, each hop in a round of a loop */
+    RELAY, /* (int *to, const int *next): two hops in each of two warps, one after the other, beside other loads */
 } probe;
 
 MOE_C_LINKAGE const void *probe_kernel(probe which);

@@ -62,6 +62,33 @@ TEST_STOPS(more_waiting_blocks_than_fit, "1 more blocks cannot start") {
     LAUNCH_PROBE(WAIT_FOR_ALL, 6 + planted, 1024, &arrived);
 }
 
+/* In a graph. */
+static void launch_together(unsigned blocks) {
+    unsigned *arrived = device_filled(sizeof *arrived, 0);
+    cudaLaunchAttribute together = {.id = cudaLaunchAttributeCooperative, .val.cooperative = 1};
+    const moe_launch launch = begin_capture(0);
+    const cudaLaunchConfig_t config = {{blocks, 1, 1}, {1024, 1, 1}, 0, launch.stream, &together, 1};
+    if (cudaLaunchKernelExC(&config, probe_kernel(WAIT_FOR_ALL), (void *[]){&arrived})) abort();
+    const capture graph = end_capture(launch);
+    replay(&graph);
+    if (*(unsigned *)to_host(arrived, sizeof *arrived) != blocks) abort();
+}
+
+TEST_STOPS(more_cooperative_blocks_than_fit, "7 cooperative blocks, but only 6 fit") {
+    setenv("MOE_EMULATE_SMS", "3", 1);
+    int resident = 0;
+    cudaOccupancyMaxActiveBlocksPerMultiprocessor(&resident, probe_kernel(WAIT_FOR_ALL), 1024, 0);
+    launch_together(3 * resident + planted);
+}
+
+TEST_STOPS(no_cooperative_launches, "on a device that has none") {
+    if (planted) setenv("MOE_EMULATE_COOPERATIVE", "0", 1);
+    int offered = -1;
+    cudaDeviceGetAttribute(&offered, cudaDevAttrCooperativeLaunch, 0);
+    if (offered != !planted) abort();
+    launch_together(2);
+}
+
 TEST_STOPS(unregistered_host_memory, "far from any allocation") {
     static int words[32];
     int *to = words, *from = device_filled(sizeof words, 1);

@@ -83,6 +83,7 @@ Landing *add_landing(Warp *warp, const Instr *in, uint32_t lane, uint32_t addres
     if (!barrier->agent) barrier->agent = ++units_of(warp->block)->agents;
     Landing *landing = APPEND(barrier->landings);
     landing->by = (Issuer){warp, in, lane};
+    landing->trips = warp->trips.issued + warp->trips.loaded;
     warp->block->launch->progressed = true;
     return landing;
 }
@@ -96,7 +97,9 @@ static Flow arrive_after_copies(Warp *warp, const Instr *in, uint32_t lanes) {
         barrier_at(warp->block, address)->pending += !(in->flags & NO_INCREMENT);
         for (uint32_t i = 0; i < warp->copies.count; i++) {
             PendingCopy *copy = &warp->copies.items[i];
-            if (copy->lanes >> lane & 1) *APPEND(landing->writes) = (Extent){copy->addresses[lane], copy->bytes};
+            if (!(copy->lanes >> lane & 1)) continue;
+            *APPEND(landing->writes) = (Extent){copy->addresses[lane], copy->bytes};
+            landing->trips = MAX(landing->trips, copy->trips);
             copy->lanes &= ~(1U << lane);
         }
     }
@@ -117,6 +120,7 @@ static void land(Block *block, Mbarrier *barrier) {
         }
         free(landing->writes.items);
         barrier->arriving.time[agent] = ++block->time;
+        barrier->arriving.trips = MAX(barrier->arriving.trips, landing->trips);
         count_off(barrier, landing->by, landing->arrivals, -(int32_t)landing->bytes);
     }
     barrier->landings.count -= done;

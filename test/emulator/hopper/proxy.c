@@ -50,7 +50,7 @@ void end_read(const AsyncRead *read, uint32_t address) {
     shared_check_read(read->warp, read->stamp, read->lane, address, GRANULE, low_bits(GRANULE));
 }
 
-/* Global memory has no shadow of its writers, and a cluster is one block, so the other kinds order nothing here. */
+/* Proxies of global memory are not checked, and a cluster is one block, so the other kinds order nothing here. */
 static Handler *decode_fence(Decoder *decoder, const void *detail) {
     if (take(decoder, "mbarrier_init")) return take_ordering(decoder) ? do_nothing : NULL;
     if (!take(decoder, "proxy") || !take(decoder, "async")) return NULL;

@@ -21,7 +21,7 @@ typedef struct {
 typedef struct {
     Issuer by;
     Extents writes;
-    uint32_t bytes, arrivals;
+    uint32_t bytes, arrivals, trips;
 } Landing;
 
 typedef struct {

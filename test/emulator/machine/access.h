@@ -1,6 +1,7 @@
 /* Checked and counted access to every state space, a warp at a time. */
 #pragma once
 
+#include "machine/allocation.h"
 #include "machine/shared.h"
 
 /* The generic address of a shared, local or parameter byte is its window plus its address. No host address is that
@@ -44,6 +45,12 @@ void locate_shared(Access *access, Warp *warp, const Instr *in, uint32_t lanes);
 void check_unwritten(const Access *access, const Warp *warp, const Instr *in, uint32_t lane, Space space,
                      uint32_t unwritten, bool follows_written);
 const char *access_verb(const Access *access);
+
+/* races.c. What a strong access to global memory publishes and acquires; and the check of `bytes` from lane `first` on.
+ */
+void races_order(const Access *access, Warp *warp);
+void races_check(const Access *access, Warp *warp, const Instr *in, Allocation *allocation, uint32_t first,
+                 uint32_t bytes);
 
 /* Calls an INLINE function with the size of an access as a constant, which makes one copy of it for each size. */
 #define WITH_CONSTANT_SIZE(bytes, function, ...)                                                                       \

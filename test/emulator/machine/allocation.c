@@ -60,7 +60,9 @@ bool register_memory(void *start, size_t bytes) {
 void release(Allocation *allocation) {
     free(allocation->written);
     free(allocation->touched);
+    free(allocation->history);
     allocation->written = allocation->touched = NULL;
+    allocation->history = NULL;
     allocation->freed = true;
     if (allocation->kind != REGISTERED_MEMORY) {
         bytes_in_use -= allocation->bytes;

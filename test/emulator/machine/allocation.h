@@ -6,12 +6,17 @@
 /* Only DEVICE_MEMORY starts unwritten: the host writes to the other kinds unseen. */
 typedef enum { DEVICE_MEMORY, MANAGED_MEMORY, PINNED_MEMORY, REGISTERED_MEMORY, VARIABLE_MEMORY } MemoryKind;
 
+enum { SECTOR = 32 };
+typedef struct SectorHistory SectorHistory;
+
 typedef struct {
     uint64_t start, bytes;
     MemoryKind kind;
     bool freed;
-    uint8_t *written; /* a bit for each byte; null once all are written */
-    uint8_t *touched; /* two bits for each sector, loaded and stored, in launch `touched_in` */
+    bool stored_to;         /* by a kernel, ever */
+    uint8_t *written;       /* a bit for each byte; null once all are written */
+    uint8_t *touched;       /* two bits for each sector, loaded and stored, in launch `touched_in` */
+    SectorHistory *history; /* in the same launch */
     uint64_t touched_in;
 } Allocation;
 

@@ -64,6 +64,7 @@ static void create_warp(Block *block, uint32_t index) {
     warp->index = index;
     warp->slots = aligned_alloc(sizeof(Lanes), program->mentions.count * sizeof(Lanes));
     if (!warp->slots) stop("out of host memory");
+    if (counts_are_wanted()) warp->trips.of_slot = zeroed(program->mentions.count * sizeof(uint32_t));
     warp->local = zeroed((size_t)block->launch->local_bytes * LANES);
     for (uint32_t i = 0; i < program->constants.count; i++) {
         Preset constant = program->constants.items[i];
@@ -100,7 +101,9 @@ static void start_warp(Warp *warp) {
     warp->latest_first = random / LANES % 4 == 1;
     warp->live = (uint32_t)low_bits(MIN(launch->threads - warp->index * LANES, (uint32_t)LANES));
     warp->loop_budget = warp->repeaters = warp->copies.count = warp->past_grid_dependency = 0;
-    warp->polled = warp->has_fenced = warp->has_lane_seen = false;
+    warp->polled = warp->has_fenced = warp->has_unpublished_fence = warp->has_lane_seen = false;
+    warp->executed = warp->trips.awaited = 0;
+    if (warp->trips.of_slot) memset(warp->trips.of_slot, 0, launch->program->mentions.count * sizeof(uint32_t));
     memset(warp->pc, 0, sizeof warp->pc);
     memset(&warp->seen, 0, sizeof warp->seen);
     FOR_LANES (lane) warp->calls[lane].count = 0;
@@ -118,6 +121,7 @@ void block_start(Block *block, uint64_t number) {
     memset(&block->published, 0, sizeof block->published);
     memset(block->barriers, 0, sizeof block->barriers);
     shared_reset(block);
+    races_start_block(block);
     for (uint32_t i = 0; i < launch->warps; i++) start_warp(&block->warps[i]);
 }
 
@@ -126,6 +130,7 @@ void block_destroy(Block *block) {
         Warp *warp = &block->warps[i];
         free(warp->slots);
         free(warp->local);
+        free(warp->trips.of_slot);
         free(warp->copies.items);
         FOR_LANES (lane) free(warp->calls[lane].items);
     }

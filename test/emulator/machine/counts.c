@@ -6,7 +6,14 @@
 
 static LIST(moe_launch_counts) records;
 
-void moe_emulator_reset_counts(void) { records.count = 0; }
+static bool was_reset;
+
+void moe_emulator_reset_counts(void) {
+    records.count = 0;
+    was_reset = true;
+}
+
+bool counts_are_wanted(void) { return was_reset || settings()->print_counts; }
 
 size_t moe_emulator_counts(const moe_launch_counts **launches) {
     *launches = records.items;
@@ -65,10 +72,11 @@ static void print_launch(const moe_launch_counts *c) {
     fprintf(
         stderr,
         "emulator: %s grid=(%u,%u,%u) block=(%u,%u,%u) shared=%zu instructions=%lu load_sectors=%lu "
-        "distinct_load_sectors=%lu store_sectors=%lu distinct_store_sectors=%lu bank_conflicts=%lu barriers=%lu mmas=%lu\n",
+        "distinct_load_sectors=%lu store_sectors=%lu distinct_store_sectors=%lu bank_conflicts=%lu barriers=%lu mmas=%lu "
+        "longest_warp=%lu dependent_trips=%lu\n",
         demangled(c->kernel), c->grid[0], c->grid[1], c->grid[2], c->block[0], c->block[1], c->block[2],
         c->shared_bytes, c->instructions, c->loads.requested, c->loads.distinct, c->stores.requested,
-        c->stores.distinct, c->bank_conflicts, c->barriers, c->mmas);
+        c->stores.distinct, c->bank_conflicts, c->barriers, c->mmas, c->longest_warp, c->dependent_trips);
 }
 
 void record_counts(Launch *launch) {

@@ -1,9 +1,6 @@
 /* Global and constant memory: bounds, what has been written, and sectors. */
 #include "machine/access.h"
-#include "machine/allocation.h"
 #include "machine/registers.h"
-
-enum { SECTOR = 32 };
 
 /* The sectors of one instruction. No lane touches two. */
 typedef struct {
@@ -15,6 +12,8 @@ static void note_sectors(Sectors *sectors, const Launch *launch, Allocation *all
                          uint32_t bytes, bool store) {
     if (allocation->touched_in != launch->serial) {
         free(allocation->touched);
+        free(allocation->history);
+        allocation->history = NULL;
         allocation->touched = zeroed(allocation->bytes / SECTOR / 4 + 2);
         allocation->touched_in = launch->serial;
     }
@@ -84,6 +83,10 @@ void locate_global(Access *access, Warp *warp, const Instr *in, uint32_t lanes) 
     else
         FOR_EACH_LANE (lane, lanes) access->host[lane] = (uint8_t *)access->addresses[lane];
 
+    if (access->strength != WEAK) races_order(access, warp);
+    if (store) keep_order_of_trips(warp);
+    warp->trips.loaded = counted && access->direction != STORE;
+
     const uint64_t joined = access->lengths ? 0 : followers(access->addresses, lanes, access->bytes);
     const uint32_t repeated = access->lengths || joined ? 0 : followers(access->addresses, lanes, 0);
     Sectors sectors;
@@ -95,12 +98,16 @@ void locate_global(Access *access, Warp *warp, const Instr *in, uint32_t lanes) 
         if (!allocation || !holds(allocation, address, bytes)) allocation = find_allocation(address);
         if (allocation && holds(allocation, address, bytes) &&
             track_written(allocation, address, bytes, access->direction == STORE)) {
-            if (counted) note_sectors(&sectors, launch, allocation, address, bytes, store);
+            if (!counted) continue;
+            note_sectors(&sectors, launch, allocation, address, bytes, store);
+            races_check(access, warp, in, allocation, first, access->lengths ? access->lengths[first] : bytes);
             continue;
         }
         for (uint32_t lane = first; lane < first + count; lane++) {
             allocation = check_lane(access, warp, in, lane);
-            if (counted) note_sectors(&sectors, launch, allocation, access->addresses[lane], 1, store);
+            if (!counted) continue;
+            note_sectors(&sectors, launch, allocation, access->addresses[lane], 1, store);
+            races_check(access, warp, in, allocation, lane, access->lengths ? access->lengths[lane] : access->bytes);
         }
     }
     moe_sector_counts *counts = store ? &launch->counts.stores : &launch->counts.loads;

@@ -71,6 +71,7 @@ static void run_turn(Block *block) {
             bool was_waiting = warp->barrier;
             advanced |= run_warp(warp) || (warp->barrier && !was_waiting);
             if (warp->live) continue;
+            record_longest(warp);
             block->live_warps--;
             barriers_after_exit(block);
             if (!block->live_warps) end_units(block);
@@ -128,6 +129,7 @@ static void prepare(Launch *launch) {
 void run_grid(Launch *launch) {
     prepare(launch);
     Grid grid = {.launch = launch, .blocks = (uint64_t)launch->grid[0] * launch->grid[1] * launch->grid[2]};
+    launch->watches_races = grid.blocks > 1 && settings()->global_races;
     int per_multiprocessor = blocks_per_multiprocessor(launch->program, launch->threads, launch->dynamic_bytes);
     grid.capacity = MAX(per_multiprocessor, 1) * settings()->chip.multiprocessors;
     grid.order = zeroed(grid.capacity * sizeof *grid.order);
@@ -144,5 +146,6 @@ void run_grid(Launch *launch) {
     free(grid.pool);
     free(grid.order);
     if (launch->grid_barrier) release(find_allocation((uintptr_t)launch->grid_barrier));
+    races_end_launch();
     record_counts(launch);
 }

@@ -18,6 +18,8 @@ typedef uint32_t Lanes[LANES];
 enum { AGENTS = 64 };
 typedef struct {
     uint32_t time[AGENTS];
+    uint32_t grid_time; /* what other blocks had published by this time */
+    uint32_t trips;     /* to memory, one after another: these are over */
 } VectorClock;
 
 typedef struct {
@@ -33,8 +35,17 @@ typedef struct {
 
 typedef struct {
     uint32_t lanes, bytes; /* of one cp.async that has yet to be waited for */
+    uint32_t trips;
     Lanes addresses, groups;
 } PendingCopy;
+
+/* Lengths of chains of dependent trips to global memory. */
+typedef struct {
+    uint32_t *of_slot; /* null unless the launch counts them */
+    uint32_t awaited;  /* the longest that any instruction has needed */
+    uint32_t issued;   /* the one before the instruction that is running */
+    bool loaded;       /* that instruction has read global memory */
+} Trips;
 
 typedef struct Launch Launch;
 typedef struct Block Block;
@@ -65,8 +76,11 @@ struct Warp {
     VectorClock fenced; /* `seen` at the last fence, which a later strong store publishes */
     uint32_t
         repeaters; /* lanes that, since the last barrier, wrote what another thread had written, or saw one do so */
-    bool has_fenced, has_lane_seen;
+    bool has_fenced, has_unpublished_fence, has_lane_seen;
     Lanes lane_seen[LANES]; /* [a][b]: lane a has seen what lane b did before this time */
+
+    uint64_t executed;
+    Trips trips;
 
     LIST(PendingCopy) copies;
     Lanes copy_groups; /* committed so far */
@@ -78,6 +92,7 @@ struct Block {
     Launch *launch;
     uint32_t id[3];
     uint64_t number;
+    uint32_t place; /* in the order of starting */
     uint32_t live_warps;
     char *held_fault;
     bool read_global, ran_mma;
@@ -104,7 +119,9 @@ struct Launch {
     uint32_t threads, warps, shared_end, local_bytes;
     uint64_t serial, random, clock;
     void *grid_barrier;
-    bool progressed; /* memory changed or a thread ended: whoever waits may now go on */
+    bool watches_races; /* between blocks */
+    uint32_t grid_time; /* ticks at each strong access to global memory */
+    bool progressed;    /* memory changed or a thread ended: whoever waits may now go on */
     uint64_t yields, endless_loops;
     moe_launch_counts counts;
 };
@@ -147,6 +164,16 @@ void order_fence(Warp *warp);
 void order_strong_store(Warp *warp);
 void order_strong_load(Warp *warp);
 
+/* races.c */
+void races_start_block(Block *block);
+void races_end_launch(void);
+
+/* trips.c */
+Handler run_counting_trips; /* `lanes` may be none */
+void record_longest(const Warp *warp);
+/* No later load may start before the trips that the warp has waited for so far. */
+static inline void keep_order_of_trips(Warp *warp) { warp->seen.trips = MAX(warp->seen.trips, warp->trips.awaited); }
+
 /* report.c */
 _Noreturn void fault(const Warp *warp, const Instr *in, uint32_t lane, const char *format, ...)
     __attribute__((format(printf, 4, 5), cold));
@@ -160,6 +187,7 @@ char *describe_location(const Program *program, uint32_t location);
 char *describe_thread(const Launch *launch, uint32_t thread);
 
 /* counts.c */
+bool counts_are_wanted(void);
 void record_counts(Launch *launch);
 
 static inline uint32_t first_lane(uint32_t lanes) { return (uint32_t)__builtin_ctz(lanes); }

@@ -4,9 +4,12 @@
 
 static void merge(VectorClock *restrict into, const VectorClock *restrict from) {
     for (int agent = 0; agent < AGENTS; agent++) into->time[agent] = MAX(into->time[agent], from->time[agent]);
+    into->grid_time = MAX(into->grid_time, from->grid_time);
+    into->trips = MAX(into->trips, from->trips);
 }
 
 void order_release(Warp *warp, VectorClock *into) {
+    keep_order_of_trips(warp);
     merge(into, &warp->seen);
     into->time[warp->index] = ++warp->block->time;
 }
@@ -31,7 +34,7 @@ void order_lanes(Warp *warp, uint32_t lanes) {
 
 void order_fence(Warp *warp) {
     if (!warp->has_fenced) warp->fenced = warp->seen;
-    warp->has_fenced = true;
+    warp->has_fenced = warp->has_unpublished_fence = true;
     order_release(warp, &warp->fenced);
 }
 

@@ -9,6 +9,10 @@ typedef struct {
     bool advanced;
 } Turn;
 
+INLINE Flow run(Warp *warp, const Instr *in, uint32_t lanes) {
+    return (warp->trips.of_slot ? run_counting_trips : in->run)(warp, in, lanes);
+}
+
 static void set_pc(Warp *warp, uint32_t lanes, uint32_t pc) {
     FOR_LANES (lane) warp->pc[lane] = lanes >> lane & 1 ? pc : warp->pc[lane];
 }
@@ -96,11 +100,12 @@ static void run_parked(Warp *warp, Instr *code, Turn *turn) {
         left &= ~(party | 1U << leader);
         if (!party) continue;
         bool together = !(party & ~lanes_equal(warp->pc, pc));
-        if ((together ? code[pc].run(warp, &code[pc], party) : run_gathered(warp, code, party)) == BLOCKED) {
+        if ((together ? run(warp, &code[pc], party) : run_gathered(warp, code, party)) == BLOCKED) {
             turn->resting |= party;
             continue;
         }
         code[pc].executed++;
+        warp->executed++;
         FOR_LANES (lane) warp->pc[lane] += party >> lane & 1;
         warp->parked &= ~party;
         turn->advanced = true;
@@ -139,9 +144,13 @@ static void run_group(Warp *warp, Instr *code, uint32_t group, uint32_t pc, uint
         if (in->guard) lanes &= lanes_where(warp->slots[in->guard]) ^ -(uint32_t)in->guard_negated;
         Flow flow = NEXT;
         bool absent = lanes && in->members && !members_present(warp, in, lanes);
-        if (lanes) flow = absent ? BLOCKED : in->run(warp, in, lanes);
+        if (absent)
+            flow = BLOCKED;
+        else if (lanes || warp->trips.of_slot)
+            flow = run(warp, in, lanes);
         if (flow != BLOCKED) {
             in->executed++;
+            warp->executed++;
             turn->advanced = true;
         }
         if (flow == NEXT) {

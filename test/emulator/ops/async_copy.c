@@ -33,6 +33,7 @@ static Flow start_copy(Warp *warp, const Instr *in, uint32_t lanes) {
     PendingCopy *copy = APPEND(warp->copies);
     copy->lanes = lanes;
     copy->bytes = bytes;
+    copy->trips = warp->trips.issued + (reading != 0);
     FOR_LANES (lane) copy->addresses[lane] = (uint32_t)access.addresses[lane];
     memcpy(copy->groups, warp->copy_groups, sizeof copy->groups);
     return NEXT;
@@ -53,6 +54,7 @@ void complete_copies(Warp *warp, uint32_t lanes, int32_t pending_groups) {
         done &= lanes & copy->lanes;
         FOR_EACH_LANE (lane, done)
             shared_complete_write(warp->block, warp->index * LANES + lane, copy->addresses[lane], copy->bytes);
+        if (done) warp->seen.trips = MAX(warp->seen.trips, copy->trips);
         copy->lanes &= ~done;
         if (copy->lanes) warp->copies.items[kept++] = *copy;
     }

@@ -84,6 +84,9 @@ static Handler *decode_compare(Decoder *decoder, const void *detail) {
     in->mode = 1 + take_choice(decoder, "lt|eq|le|gt|ne|ge|num|nan|ltu|equ|leu|gtu|neu|geu");
     int choice = take_choice(decoder, "lo|ls|hi|hs");
     if (choice >= 0) in->mode = unsigned_modes[choice];
+    /* ptxas 13.0 makes the true result of this form 1.0 in some kernels and 1 in others. __hisnan only tests it for 0.
+     */
+    if (in->type == F16 && in->mode != UNORDERED) return NULL;
     return !in->mode || !in->source_type ? NULL : detail ? set_value : set_predicate;
 }
 

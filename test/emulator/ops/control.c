@@ -43,6 +43,7 @@ typedef struct {
 
 static Handler *decode_control(Decoder *decoder, const void *detail) {
     const Form *form = detail;
+    decoder->in->is_branch = form->run == branch || form->run == indexed_branch;
     take(decoder, "uni");
     return !form->required || take(decoder, form->required) ? form->run : NULL;
 }

@@ -81,7 +81,7 @@ struct Instr {
     uint64_t executed, conflicts;
     bool guard_negated, ftz, saturate;
     bool in_library; /* of CUB or Thrust */
-    bool is_pure, is_load;
+    bool is_pure, is_load, is_branch;
     bool aligned; /* its lanes must all be at this very instruction */
     Type type : 8, source_type : 8;
     Space space : 8;
