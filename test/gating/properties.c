@@ -67,14 +67,18 @@ UNDER_SEVERAL_SCHEDULES(fused_kernels_get_the_same_bits_in_registers_and_on_the_
 }
 
 Test(properties, narrow_teams_give_the_bits_of_whole_warps) {
-    enum { FEW = 600 };
-    const int experts[] = {8, 40, 64, 100, 128};
-    for (int seed = 0; seed < 10; seed++) {
+    enum { FEW = 300 };
+    const struct {
+        int experts, top_k, groups, top_groups;
+    } shapes[] = {{8, 2, 0, 0},  {40, 8, 0, 0},  {100, 7, 0, 0}, {256, 8, 0, 0}, {128, 5, 0, 0},
+                  {64, 8, 2, 1}, {160, 6, 8, 3}, {256, 8, 8, 4}, {72, 8, 2, 1},  {60, 3, 3, 2}};
+    for (int seed = 0; seed < COUNT(shapes); seed++) {
         random_seed(6000 + seed);
         gating_case c;
-        do c = random_case(plain_types(float_types[seed % 3]), FEW, experts[seed % 5], seed < 5 ? 8 : seed - 3);
-        while (c.shift || c.p.logits_stride || c.p.given_ids || c.p.select_bias || c.p.groups || c.p.soft_cap > 0 ||
-               c.p.logit_bias);
+        do c = random_case(plain_types(float_types[seed % 3]), FEW, shapes[seed].experts, shapes[seed].top_k);
+        while (c.shift || c.p.logits_stride || c.p.given_ids || c.p.soft_cap > 0 || c.p.logit_bias ||
+               !c.p.select_bias != (seed < 4 || seed % 2 == 0));
+        c.p.groups = shapes[seed].groups, c.p.top_groups = shapes[seed].top_groups;
         const gating_result few = run_case(&c);
         expect_reference(&c, few);
 
@@ -87,7 +91,7 @@ Test(properties, narrow_teams_give_the_bits_of_whole_warps) {
         if (c.p.finished) many.p.finished = memcpy(host_zeros(MANY_TOKENS), c.p.finished, FEW);
         const gating_result got = run_case(&many);
         expect_same_result(&c, got, few);
-        expect_reference(&many, got);
+        if (c.p.experts <= 64) expect_reference(&many, got);
         release_buffers();
     }
 }

@@ -165,7 +165,7 @@ MOE_DEVICE void gate_in_scratch(const job &j, int token, bool publish, void *sme
 // the routed ones, and not with the whole warp. It writes the outputs that the params name only if `publish`.
 template <typename Logit, int MaxExperts, typename Weight, typename Id, typename OnSlot>
 MOE_DEVICE void gate_token(const job &j, int token, bool publish, void *smem, OnSlot on_slot) {
-    constexpr int vectors = most_vectors<MaxExperts>;
+    constexpr int vectors = vectors_for<MaxExperts>;
     if (j.path == plain && (vectors == 1 || j.vectors == 1))
         return gate_in_registers<variant<Logit, plain, 1>, Weight, Id>(j, token, publish, on_slot);
     if (vectors > 1 && j.path == plain)

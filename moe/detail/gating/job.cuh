@@ -5,7 +5,8 @@
 
 namespace moe_detail::gating {
 
-constexpr int most_experts_in_registers = 1024, usual_top_k = 8;
+constexpr int most_vectors = 8; // in a lane's registers, so that a warp holds 1024 experts
+constexpr int usual_top_k = 8;
 
 enum selection : int {
     plain,          // in registers, with most choices fixed at compile time: see as_plain
@@ -37,9 +38,9 @@ MOE_INLINE bool is_softmax(moe_score score) { return score == MOE_SCORE_SOFTMAX 
 static constexpr int vectors_per_lane(int experts, int lanes) { return (experts - 1) / (lanes * vector_size) + 1; }
 
 // The registers that serve up to MaxExperts.
-template <int MaxExperts>
-constexpr int most_vectors =
-    vectors_per_lane(MaxExperts < most_experts_in_registers ? MaxExperts : most_experts_in_registers, warp_size);
+template <int MaxExperts, int Lanes = warp_size>
+constexpr int vectors_for =
+    vectors_per_lane(MaxExperts, Lanes) < most_vectors ? vectors_per_lane(MaxExperts, Lanes) : most_vectors;
 
 static inline moe_gating_params with_defaults(moe_gating_params p) {
     p.logits_stride = moe_stride(p.logits_stride, p.experts);
@@ -49,12 +50,15 @@ static inline moe_gating_params with_defaults(moe_gating_params p) {
     return p;
 }
 
-// In registers, lane j ends up with slot j, and each group has a power of two of lanes to itself.
-static inline bool fits_registers(const job &j) {
+// Spreads a row over the registers of `lanes` lanes, and says whether they can serve. Lane j ends up with slot j, and
+// each group has a power of two of lanes to itself.
+static inline bool spread_over(int lanes, job &j) {
     const moe_gating_params &p = j.p;
-    if (p.experts > most_experts_in_registers || p.top_k > warp_size || !j.whole_vectors) return false;
+    j.vectors = vectors_per_lane(p.experts, lanes);
+    j.group_bits = ceil_log2(lanes) - ceil_log2(p.groups);
+    if (j.vectors > most_vectors || p.top_k > lanes || !j.whole_vectors) return false;
     if (p.given_ids || p.soft_cap != 0 || p.logit_bias) return false;
-    return !j.group_size || (p.groups <= warp_size && j.group_size % vector_size == 0 &&
+    return !j.group_size || (p.groups <= lanes && j.group_size % vector_size == 0 &&
                              vectors_per_lane(j.group_size, 1 << j.group_bits) <= j.vectors);
 }
 
@@ -84,11 +88,7 @@ template <typename Logit>
 static job make_job(const moe_gating_params &params) {
     job j = {};
     const moe_gating_params &p = j.p = with_defaults(params);
-    j.vectors = vectors_per_lane(p.experts, warp_size);
-    if (moe_gating_is_grouped(&p)) {
-        j.group_size = p.experts / p.groups;
-        j.group_bits = ceil_log2(warp_size) - ceil_log2(p.groups);
-    }
+    j.group_size = moe_gating_is_grouped(&p) ? p.experts / p.groups : 0;
     j.skipped_id = p.skip_with_experts ? p.experts + p.shared_experts : -1;
     j.whole_vectors = holds_whole_vectors<Logit>(p.logits, p.logits_stride, p.experts) &&
                       holds_whole_vectors<float>(p.select_bias, 0, 0) && holds_whole_vectors<float>(p.logit_bias, 0, 0);
@@ -103,8 +103,10 @@ static job make_job(const moe_gating_params &params) {
     j.needs_softmax = j.weighs_by_row || (p.score == MOE_SCORE_SOFTMAX && p.select_bias);
 
     j.path = sizeof(Logit) == 2 && !p.select_bias && !j.group_size ? by_tagged_keys : by_full_keys;
-    if (is_plain(j)) j.path = plain;
-    if (!fits_registers(j)) move_to_scratch(j);
+    if (!spread_over(warp_size, j))
+        move_to_scratch(j);
+    else if (is_plain(j))
+        j.path = plain;
     return j;
 }
 

@@ -15,7 +15,7 @@
 namespace moe_detail::gating {
 
 constexpr int block_threads = 128;
-constexpr int narrow_lanes = usual_top_k, most_narrow_experts = 128;
+constexpr int narrow_lanes = usual_top_k;
 
 // Unsigned, as the last block's spare teams may pass 2^31.
 MOE_DEVICE unsigned token_of_team(int lanes) { return blockIdx.x * (blockDim.x / lanes) + threadIdx.x / lanes; }
@@ -87,28 +87,27 @@ static inline grid_shape grid_with_scratch(const job &j) {
     return {moe_ceil_div(j.p.tokens, warps), warps * warp_size, size_t(warps) * j.scratch_bytes};
 }
 
-template <typename Logit, int MaxExperts, typename Weight, typename Id>
-static moe_status launch_forward(job j, moe_launch launch) {
+template <typename Logit, int MaxExperts, int Lanes, typename Weight, typename Id>
+static moe_status launch_teams(const job &j, moe_launch launch) {
+    constexpr int vectors = vectors_for<MaxExperts, Lanes>;
     constexpr selection unbiased = sizeof(Logit) == 2 ? by_tagged_keys : by_full_keys;
-    constexpr int vectors = most_vectors<MaxExperts>;
-    const moe_gating_params &p = j.p;
+    auto *kernel = gating_registers_kernel<variant<Logit, unbiased, vectors, Lanes>, Weight, Id>;
+    if (j.path == by_full_keys)
+        kernel = gating_registers_kernel<variant<Logit, by_full_keys, vectors, Lanes>, Weight, Id>;
+    if constexpr (Lanes == warp_size)
+        if (j.path == plain)
+            kernel = j.vectors == 1 ? gating_registers_kernel<variant<Logit, plain, 1>, Weight, Id>
+                                    : gating_registers_kernel<variant<Logit, plain, vectors == 1 ? 1 : 2>, Weight, Id>;
+    return launch_kernel(kernel, grid_of_teams(j.p.tokens, Lanes), launch, j);
+}
+
+template <typename Logit, int MaxExperts, typename Weight, typename Id>
+static moe_status launch_forward(const job &j, moe_launch launch) {
     if (j.path == in_scratch)
         return launch_kernel(gating_general_kernel<Logit, Weight, Id>, grid_with_scratch(j), launch, j);
-    if (p.tokens > MOE_TUNE_GATING_MANY_TOKENS && p.experts <= most_narrow_experts && p.top_k <= narrow_lanes &&
-        !p.select_bias && !j.group_size) {
-        constexpr int narrow_vectors =
-            vectors_per_lane(MaxExperts < most_narrow_experts ? MaxExperts : most_narrow_experts, narrow_lanes);
-        j.vectors = vectors_per_lane(p.experts, narrow_lanes);
-        return launch_kernel(
-            gating_registers_kernel<variant<Logit, unbiased, narrow_vectors, narrow_lanes>, Weight, Id>,
-            grid_of_teams(p.tokens, narrow_lanes), launch, j);
-    }
-    auto *kernel = gating_registers_kernel<variant<Logit, by_full_keys, vectors>, Weight, Id>;
-    if (j.path == by_tagged_keys) kernel = gating_registers_kernel<variant<Logit, unbiased, vectors>, Weight, Id>;
-    if (j.path == plain) kernel = gating_registers_kernel<variant<Logit, plain, 1>, Weight, Id>;
-    if constexpr (vectors > 1)
-        if (j.path == plain && j.vectors == 2) kernel = gating_registers_kernel<variant<Logit, plain, 2>, Weight, Id>;
-    return launch_kernel(kernel, grid_of_teams(p.tokens, warp_size), launch, j);
+    if (job narrow = j; j.p.tokens > MOE_TUNE_GATING_MANY_TOKENS && spread_over(narrow_lanes, narrow))
+        return launch_teams<Logit, MaxExperts, narrow_lanes, Weight, Id>(narrow, launch);
+    return launch_teams<Logit, MaxExperts, warp_size, Weight, Id>(j, launch);
 }
 
 } // namespace moe_detail::gating

@@ -15,7 +15,7 @@ struct variant {
     static constexpr int vectors = Vectors, lanes = Lanes;
     static constexpr bool tagged = sizeof(Logit) == 2 && Path != by_full_keys;
     static constexpr bool few_slots = Path == plain || Lanes < warp_size; // top_k is at most usual_top_k
-    static constexpr bool has_options = !tagged && !few_slots;            // there may be a bias, or groups
+    static constexpr bool has_options = !tagged && Path != plain;         // there may be a bias, or groups
 };
 
 // Follows the keys in a queue, and beats them all. So once a queue runs dry, its team's rounds change nothing.
@@ -139,9 +139,10 @@ MOE_DEVICE void withdraw_keys(const job &j, key_vector (&keys)[Vectors], int kep
     });
 }
 
-// By a whole warp, from its full queues. A group's lanes share the work of comparing it with all the others.
+// From full queues. A group's lanes share the work of comparing it with all the others.
+template <int Lanes>
 MOE_DEVICE bool own_group_stays(const job &j, const key_vector &queue) {
-    const int lanes = 1 << j.group_bits, group = lane_index() >> j.group_bits;
+    const int lanes = 1 << j.group_bits, group = member_index(Lanes) >> j.group_bits;
     best_two found = {queue.words[0], queue.words[1]};
 #pragma unroll 1
     for (int distance = 1; distance < lanes; distance *= 2)
@@ -152,7 +153,7 @@ MOE_DEVICE bool own_group_stays(const job &j, const key_vector &queue) {
 #pragma unroll 1
     for (int first = 0; first < j.p.groups; first += lanes) {
         const int other = first + member_index(lanes);
-        const uint32_t key = __shfl_sync(all_lanes, own, other << j.group_bits);
+        const uint32_t key = __shfl_sync(all_lanes, own, other << j.group_bits, Lanes);
         ahead += __popc(team_ballot(lanes, other < j.p.groups && is_ahead(key, other, own, group)));
     }
     return ahead < j.p.top_groups;
@@ -206,7 +207,7 @@ MOE_DEVICE choice select_in_registers(const job &j, const Logit *row, bool live,
         const bool grouped = Variant::has_options && j.group_size;
         if (grouped && j.group_size < j.vectors * vector_size << j.group_bits) withdraw_keys(j, keys, own.count);
         fill_queue(j, keys);
-        if (grouped && !own_group_stays(j, keys[0])) withdraw_keys(j, keys, 0);
+        if (grouped && !own_group_stays<lanes>(j, keys[0])) withdraw_keys(j, keys, 0);
         const round_result result = play_all_rounds<Variant>(j, keys, has_slot);
         const int holder = __ffs(int(result.holders)) - 1;
         const int expert = __shfl_sync(all_lanes, own.first, holder, lanes) +
