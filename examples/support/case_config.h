@@ -63,17 +63,16 @@ static inline int read_choice(config_line line, const char *choices) {
 static inline bool read_flag(config_line line) { return read_choice(line, "0|1|false|true|no|yes") % 2; }
 
 static inline case_format read_format(config_line line) {
-    const moe_checkpoint_layout in_place = (moe_checkpoint_layout)0;
     const case_format formats[] = {
-        {"bf16", MOE_FORMAT_16_BIT, MOE_FP8_BLOCK, in_place},
-        {"fp8_block", MOE_FORMAT_FP8, MOE_FP8_BLOCK, in_place},
-        {"fp8_fused_block", MOE_FORMAT_FP8, MOE_FP8_FUSED_BLOCK, in_place},
-        {"fp8_channel", MOE_FORMAT_FP8, MOE_FP8_ROW, in_place},
-        {"fp8_tensor", MOE_FORMAT_FP8, MOE_FP8_TENSOR, in_place},
-        {"mxfp4", MOE_FORMAT_MXFP4, MOE_FP8_BLOCK, in_place},
-        {"nvfp4", MOE_FORMAT_NVFP4, MOE_FP8_BLOCK, in_place},
-        {"int4", MOE_FORMAT_INT4, MOE_FP8_BLOCK, in_place},
-        {"int8", MOE_FORMAT_INT8, MOE_FP8_BLOCK, in_place},
+        {"bf16", MOE_FORMAT_16_BIT, MOE_FP8_BLOCK, MOE_LAYOUT_NONE},
+        {"fp8_block", MOE_FORMAT_FP8, MOE_FP8_BLOCK, MOE_LAYOUT_NONE},
+        {"fp8_fused_block", MOE_FORMAT_FP8, MOE_FP8_FUSED_BLOCK, MOE_LAYOUT_NONE},
+        {"fp8_channel", MOE_FORMAT_FP8, MOE_FP8_ROW, MOE_LAYOUT_NONE},
+        {"fp8_tensor", MOE_FORMAT_FP8, MOE_FP8_TENSOR, MOE_LAYOUT_NONE},
+        {"mxfp4", MOE_FORMAT_MXFP4, MOE_FP8_BLOCK, MOE_LAYOUT_NONE},
+        {"nvfp4", MOE_FORMAT_NVFP4, MOE_FP8_BLOCK, MOE_LAYOUT_NONE},
+        {"int4", MOE_FORMAT_INT4, MOE_FP8_BLOCK, MOE_LAYOUT_NONE},
+        {"int8", MOE_FORMAT_INT8, MOE_FP8_BLOCK, MOE_LAYOUT_NONE},
         {"gptq", MOE_FORMAT_INT4, MOE_FP8_BLOCK, MOE_LAYOUT_GPTQ},
         {"gptq_v2", MOE_FORMAT_INT4, MOE_FP8_BLOCK, MOE_LAYOUT_GPTQ_V2},
         {"awq", MOE_FORMAT_INT4, MOE_FP8_BLOCK, MOE_LAYOUT_AWQ},
@@ -137,7 +136,7 @@ static inline const config_line *find_line(const config_line *lines, int count, 
 
 // A repeat that agrees leaves no doubt about what is meant, so the case still runs.
 static inline void report_repeat(config_line line, const config_line *first) {
-    if (strcasecmp(line.value, first->value))
+    if (strcasecmp(line.value, first->value) != 0)
         fail("%s:%d: the key '%s' is repeated; line %d gives it '%s', and this one '%s'", line.path, line.number,
              line.key, first->number, first->value, line.value);
     printf("%s:%d: the key '%s' is repeated from line %d\n", line.path, line.number, line.key, first->number);

@@ -10,7 +10,7 @@
 
 #include <string.h>
 
-typedef enum moe_projection { MOE_PROJECTION_UP = 1, MOE_PROJECTION_DOWN } moe_projection;
+typedef enum moe_projection { MOE_PROJECTION_NONE, MOE_PROJECTION_UP, MOE_PROJECTION_DOWN } moe_projection;
 
 /* A projection, and the sizes and gate of the layer that it belongs to. The widths are multiples of 8. */
 typedef struct moe_weights_shape {
@@ -21,11 +21,12 @@ typedef struct moe_weights_shape {
 
 /* Beside each: the shapes of `codes`, `scales` and `zeros` for an expert, and the format that it becomes. */
 typedef enum moe_checkpoint_layout {
-    MOE_LAYOUT_GPTQ = 1, /* words [in * bits / 32, out], [groups, out], words [groups, out * bits / 32]: int4 or int8 */
-    MOE_LAYOUT_GPTQ_V2,  /* the same, but `zeros` holds each zero point as it is, and not less 1 */
-    MOE_LAYOUT_AWQ,      /* words [in, out / 8], [groups, out], words [groups, out / 8]: int4 */
-    MOE_LAYOUT_Q8_0,     /* GGUF's blocks [out, in / 32] alone: int8 */
-    MOE_LAYOUT_Q4_K,     /* GGUF's blocks [out, in / 256] alone: int4, with f32 scales and shifts */
+    MOE_LAYOUT_NONE,
+    MOE_LAYOUT_GPTQ,    /* words [in * bits / 32, out], [groups, out], words [groups, out * bits / 32]: int4 or int8 */
+    MOE_LAYOUT_GPTQ_V2, /* the same, but `zeros` holds each zero point as it is, and not less 1 */
+    MOE_LAYOUT_AWQ,     /* words [in, out / 8], [groups, out], words [groups, out / 8]: int4 */
+    MOE_LAYOUT_Q8_0,    /* GGUF's blocks [out, in / 32] alone: int8 */
+    MOE_LAYOUT_Q4_K,    /* GGUF's blocks [out, in / 256] alone: int4, with f32 scales and shifts */
 } moe_checkpoint_layout;
 
 typedef struct moe_convert_weights_params {
@@ -73,7 +74,7 @@ typedef struct moe_dequant_weights_params {
     X(MOE_WEIGHTS_BAD_GATE, 964, "gate is not a moe_gate_layout")                                                      \
     X(MOE_WEIGHTS_BAD_OUT, 965, "out is null, not aligned to 16 bytes, or overlaps what is read")                      \
     X(MOE_WEIGHTS_BAD_OUT_BYTES, 966, "out_bytes is less than the operation's moe_*_weights_bytes()")                  \
-    X(MOE_WEIGHTS_BAD_LAYOUT, 967, "layout is not a moe_checkpoint_layout")                                            \
+    X(MOE_WEIGHTS_BAD_LAYOUT, 967, "layout is MOE_LAYOUT_NONE, or not a moe_checkpoint_layout")                        \
     X(MOE_WEIGHTS_PARTIAL_BLOCK, 968, "shape must give rows of whole blocks: 32 inputs in Q8_0, and 256 in Q4_K")      \
     X(MOE_WEIGHTS_BAD_CODES, 969, "codes is null or not aligned to 4 bytes")                                           \
     X(MOE_WEIGHTS_BAD_SCALES, 970, "scales must be aligned to 4 bytes in GPTQ and AWQ, and null in GGUF")              \
