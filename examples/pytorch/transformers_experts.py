@@ -5,6 +5,8 @@ Importing this module registers the implementation: from_pretrained(name, expert
 
 import argparse
 import copy
+from contextlib import ExitStack
+from functools import partial
 
 import moe_torch
 import torch
@@ -41,14 +43,31 @@ def relative_errors(got: Tensor, want: Tensor) -> Tensor:
     return ((got - want).norm(dim=-1) / want.norm(dim=-1)).flatten()
 
 
+def experts_modules(model: PreTrainedModel) -> list[nn.Module]:
+    return [module for module in model.modules() if hasattr(module, "is_transposed")]
+
+
 @torch.no_grad()
 def compare(model: PreTrainedModel, token_ids: Tensor) -> tuple[Tensor, Tensor]:
-    """Each token's error in its logits: ours, and the stock experts'. Both are against the stock model in f32."""
-    if not any(hasattr(module, "is_transposed") for module in model.modules()):
+    """Each token's error in its logits: ours, and the stock experts'. Both are against the stock model in f32.
+
+    Any rounding can tip a token to another expert, which would swamp its error. So both take the f32 model's routing.
+    """
+    if not experts_modules(model):
         raise UnsupportedModelError(f"{type(model).__name__} has no experts whose implementation can be chosen")
-    exact = logits_with(copy.deepcopy(model).float(), "eager", token_ids)
-    stock = logits_with(model, "eager", token_ids)
-    ours = logits_with(model, "moe", token_ids)
+    exact_model, routings = copy.deepcopy(model).float(), []
+    for module in experts_modules(exact_model):
+        module.register_forward_pre_hook(lambda _, arguments: routings.append(arguments[1:]))
+    exact = logits_with(exact_model, "eager", token_ids)
+
+    def reroute(routing: tuple[Tensor, Tensor], _: nn.Module, arguments: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        return arguments[0], routing[0], routing[1].to(arguments[2].dtype)
+
+    with ExitStack() as hooks:
+        for module, routing in zip(experts_modules(model), routings, strict=True):
+            hooks.enter_context(module.register_forward_pre_hook(partial(reroute, routing)))
+        stock = logits_with(model, "eager", token_ids)
+        ours = logits_with(model, "moe", token_ids)
     return relative_errors(ours, exact), relative_errors(stock, exact)
 
 
@@ -72,8 +91,7 @@ def main(arguments: list[str] | None = None) -> None:
     print(f"{type(model).__name__} in bf16: error of each token's logits against f32 (relative L2)")
     for name, errors in ("moe", ours), ("stock", stock):
         print(f"  {name:6} median {errors.median():.1e}, worst {errors.max():.1e}")
-    # Any rounding can tip a token to another expert, so neither the worst token nor a handful is a measure.
-    if not ours.isfinite().all() or (len(ours) >= 16 and ours.median() > 1.5 * stock.median()):
+    if not ours.max() <= 2 * stock.max():
         parser.exit(1, "error: the logits are further off than the stock model's\n")
 
 

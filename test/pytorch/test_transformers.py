@@ -33,8 +33,22 @@ def test_logits_are_as_good_as_the_stock_ones(family, dtype, settings, monkeypat
     ours, stock = transformers_experts.compare(*model_and_tokens(family, dtype, **settings))
     assert calls
     assert ours.isfinite().all()
-    # Rounding may tip a token to another expert, in either run.
-    assert ours.quantile(0.75) <= 1.25 * stock.quantile(0.75) <= 8 * torch.finfo(dtype).eps
+    assert ours.median() <= 1.25 * stock.median()
+    assert ours.max() <= 1.5 * stock.max() <= 16 * torch.finfo(dtype).eps
+
+
+def test_one_wrong_token_shows(monkeypatch):
+    run_experts = moe_torch.run_experts
+
+    def spoil_the_last(*arguments):
+        out = run_experts(*arguments)
+        out[-1] *= 0.9
+        return out
+
+    monkeypatch.setattr(moe_torch, "run_experts", spoil_the_last)
+    ours, stock = transformers_experts.compare(*model_and_tokens("mixtral"))
+    assert ours.argmax() == len(ours) - 1
+    assert ours.max() > 1.5 * stock.max()
 
 
 def test_a_checkpoint_generates_the_stock_tokens_and_is_saved_unchanged(tmp_path):
