@@ -3,15 +3,26 @@
 import argparse
 import json
 import re
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
+from checkpoints import RANDOM_FORMATS, read_quantised, save_random_checkpoint
 from families import FAMILIES, UnsupportedModelError, experts_of, random_model
+from quantised import Quantised
 from torch import Tensor, nn
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedModel
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    DeepseekV3Config,
+    PreTrainedConfig,
+    PreTrainedModel,
+)
+from transformers.utils import cached_file
 
 TYPES = {".bf16": torch.bfloat16, ".f32": torch.float32, ".i32": torch.int32}
 SIZES = ["experts", "top_k", "hidden", "intermediate"]
@@ -33,23 +44,41 @@ def find_block(model: PreTrainedModel, layer: int | None) -> tuple[int, nn.Modul
     return layer, blocks[layer]
 
 
-def load_checkpoint(name: str, layer: int | None) -> PreTrainedModel:
-    """Only the layers up to the wanted one."""
-    config = AutoConfig.from_pretrained(name, trust_remote_code=False)
+def load_config(name: str) -> tuple[PreTrainedConfig, dict[str, Any] | None]:
+    """The text model's config, and apart from it how the checkpoint is quantised."""
+    stored, _ = PreTrainedConfig.get_config_dict(name)
+    if stored.get("model_type") == "kimi_k2":  # DeepSeek-V3 under another name
+        config = DeepseekV3Config.from_dict(stored | {"model_type": "deepseek_v3"})
+    else:
+        config = AutoConfig.from_pretrained(name, trust_remote_code=False)
     text_config = config.get_text_config()
     if text_config.model_type not in FAMILIES:
         raise UnsupportedModelError(f"{name} is a '{config.model_type}' model; supported: {', '.join(FAMILIES)}")
-    if getattr(config, "quantization_config", None):
-        raise UnsupportedModelError(f"{name} is quantised; export a 16-bit or f32 version of it")
+    quantisation = vars(text_config).pop("quantization_config", None) or stored.get("quantization_config")
+    if not quantisation and cached_file(name, "hf_quant_config.json", _raise_exceptions_for_missing_entries=False):
+        quantisation = {"quant_method": "modelopt"}
+    return text_config, quantisation
+
+
+def load_checkpoint(name: str, layer: int | None) -> tuple[PreTrainedModel, tuple[Quantised, Quantised] | None]:
+    """Only the layers up to the wanted one, in f32; and that layer's experts as stored, if they are quantised."""
+    config, quantisation = load_config(name)
     with torch.device("meta"):
-        layer, _ = find_block(AutoModelForCausalLM.from_config(text_config), layer)
-    text_config.num_hidden_layers = layer + 1
-    model, report = AutoModelForCausalLM.from_pretrained(
-        name, config=text_config, dtype=torch.float32, experts_implementation="eager", output_loading_info=True
+        outline = AutoModelForCausalLM.from_config(config)
+    layer, _ = find_block(outline, layer)
+    config.num_hidden_layers = layer + 1
+    tensors, experts = read_quantised(name, layer, config.model_type, quantisation) if quantisation else (None, None)
+    model, report = type(outline).from_pretrained(
+        None if quantisation else name,
+        config=config,
+        state_dict=tensors,
+        dtype=torch.float32,
+        experts_implementation="eager",
+        output_loading_info=True,
     )
     if report["missing_keys"]:
         raise UnsupportedModelError(f"{name} lacks weights, such as {min(report['missing_keys'])}")
-    return model
+    return model, experts
 
 
 def call_seen_by(module: nn.Module, outer: nn.Module, *inputs: Tensor, **options: Any) -> tuple[Any, Any]:
@@ -65,9 +94,18 @@ def run_block(block: nn.Module, x: Tensor) -> Tensor:
     return (result[0] if isinstance(result, tuple) else result).reshape(x.shape)
 
 
+def format_keys(up: Quantised, down: Quantised) -> dict[str, Any]:
+    if up.format.startswith("int") and up.scales.size(-1) == down.scales.size(-1) == 1:
+        up, down = replace(up, group=0), replace(down, group=0)
+    # Down has no halves, so its blocks are the same whether or not up's are fused.
+    if len({(matrix.format.replace("fused_", ""), matrix.group, matrix.bits) for matrix in (up, down)}) > 1:
+        raise UnsupportedModelError("up and down are quantised in different ways, which a case cannot hold")
+    return {"format": up.format, "group": up.group} | ({"bits": up.bits} if up.is_transposed else {})
+
+
 @torch.no_grad()
 def make_case(
-    model: PreTrainedModel, layer: int | None, token_ids: Tensor
+    model: PreTrainedModel, layer: int | None, token_ids: Tensor, stored: tuple[Quantised, Quantised] | None = None
 ) -> tuple[dict[str, Any], dict[str, Tensor | None]]:
     """The config, and the arrays by file name."""
     _, block = find_block(model, layer)
@@ -80,8 +118,9 @@ def make_case(
     weight_input = model.config.model_type == "llama4_text"
 
     # The block computes in f32, but from the values that the files hold.
-    for weight in block.experts.parameters():
-        weight.copy_(weight.bfloat16())
+    for name, weight in block.experts.named_parameters():
+        if not stored or name.endswith("bias"):
+            weight.copy_(weight.bfloat16())
     (x, *_), _ = call_seen_by(block, model.model, token_ids[None], use_cache=False)
     x = x.reshape(len(token_ids), -1).bfloat16().float()
 
@@ -98,12 +137,15 @@ def make_case(
     config |= {
         key: value for key, value in (vars(routing) | vars(experts)).items() if isinstance(value, str | int | float)
     }
-    return config | {"weight_input": weight_input}, {
+    config["weight_input"] = weight_input
+    matrices = {"w_up.bf16": experts.up, "w_down.bf16": experts.down}
+    if stored:
+        config |= format_keys(*stored)
+        matrices = stored[0].files("w_up") | stored[1].files("w_down")
+    return config, matrices | {
         "x.bf16": x,
         "logits.f32": nn.functional.linear(x, router.weight, getattr(router, "bias", None)),
         "select_bias.f32": routing.select_bias,
-        "w_up.bf16": experts.up,
-        "w_down.bf16": experts.down,
         "b_up.bf16": experts.up_bias,
         "b_down.bf16": experts.down_bias,
         "shared.bf16": shared if shared.any() else None,
@@ -117,12 +159,14 @@ def write_case(folder: Path, config: dict[str, Any], arrays: dict[str, Tensor | 
     (folder / "expected").mkdir(parents=True, exist_ok=True)
     lines = (f"{key}={int(value) if isinstance(value, bool) else value}\n" for key, value in config.items())
     (folder / "config").write_text("".join(lines))
+    # An array left by an earlier case would be read as this one's.
+    for path in folder.iterdir():
+        if path.name in arrays or re.fullmatch(r"w_(up|down)\.(bf16|codes|zeros|global\.f32|scales\.\w+)", path.name):
+            path.unlink()
     for name, array in arrays.items():
-        path = folder / name
-        if array is None:
-            path.unlink(missing_ok=True)  # one left by an earlier case would be read as this one's
-        else:
-            array.detach().to(TYPES[path.suffix]).contiguous().view(torch.uint8).numpy().tofile(path)
+        if array is not None:
+            typed = array.detach().to(TYPES.get(Path(name).suffix, array.dtype))
+            typed.contiguous().view(torch.uint8).numpy().tofile(folder / name)
 
 
 def positive(text: str) -> int:
@@ -145,19 +189,23 @@ def export(options: argparse.Namespace) -> None:
     if options.model in FAMILIES:
         if options.text:
             raise ValueError("--text needs a checkpoint's tokenizer")
-        model = random_model(options.model, **settings)
+        model, stored = random_model(options.model, **settings), None
+        if options.format:
+            with tempfile.TemporaryDirectory() as folder:
+                save_random_checkpoint(model, options.format, Path(folder))
+                model, stored = load_checkpoint(folder, options.layer)
     elif not re.fullmatch(r"\w[\w.-]*/[\w.-]+", options.model) and not Path(options.model).is_dir():
         raise UnsupportedModelError(f"'{options.model}' is no folder, and none of these: {', '.join(FAMILIES)}")
-    elif settings:
-        raise ValueError("a checkpoint has its own sizes and settings")
+    elif settings or options.format:
+        raise ValueError("a checkpoint has its own sizes, settings and format")
     else:
-        model = load_checkpoint(options.model, options.layer)
+        model, stored = load_checkpoint(options.model, options.layer)
 
     if options.text:
         token_ids = torch.tensor(AutoTokenizer.from_pretrained(options.model)(options.text).input_ids)
     else:
         token_ids = torch.randint(model.config.vocab_size, (options.tokens,))
-    write_case(options.folder, *make_case(model, options.layer, token_ids))
+    write_case(options.folder, *make_case(model, options.layer, token_ids, stored))
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -172,12 +220,14 @@ def main(arguments: list[str] | None = None) -> None:
     random = parser.add_argument_group("for a random model")
     for size in SIZES:
         random.add_argument(f"--{size.replace('_', '-')}", type=positive)
+    random.add_argument("--format", choices=RANDOM_FORMATS, help="of its experts (default: bf16)")
     random.add_argument(
         "--set", type=setting, nargs="+", action="extend", default=[], metavar="KEY=VALUE", help="of its config"
     )
     options = parser.parse_args(arguments)
 
     transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
     try:
         export(options)
     except (ValueError, OSError) as error:

@@ -1,14 +1,20 @@
 """Exported cases, judged by the demo."""
 
 import json
+import re
 import subprocess
 from pathlib import Path
 
 import export_case
 import pytest
 import torch
+from checkpoints import random_matrix, save_random_checkpoint
 from families import FAMILIES, random_model
+from quantised import recognise
+from safetensors.torch import load_file, save_file
 from transformers import GPT2Config
+from transformers.integrations.finegrained_fp8 import Fp8Dequantize
+from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 ROOT = Path(__file__).parents[2]
 RECIPES = [line.split() for line in (ROOT / "examples/cases/recipes.txt").read_text().splitlines()[1:]]
@@ -53,6 +59,77 @@ def test_a_saved_checkpoint(family, layer, tmp_path):
     assert torch.equal(written.sort().values, saved.flatten().sort().values)
 
 
+# Each family from the tensors that it is published in, and each layout that a tool writes.
+PUBLISHED = [
+    ("gpt_oss", "mxfp4"),
+    ("deepseek_v4", "mxfp4"),
+    ("deepseek_v3", "int4"),
+    ("deepseek_v3", "fp8_block"),
+    ("minimax_m2", "fp8_block"),
+    ("qwen3_next", "fp8_block"),
+    ("qwen3_5_moe_text", "fp8_block"),
+    ("llama4_text", "fp8_channel"),
+    ("glm4_moe", "fp8_channel"),
+    ("mixtral", "fp8_tensor"),
+    ("nemotron_h", "nvfp4"),
+    ("qwen3_moe", "nvfp4"),
+    ("qwen2_moe", "gptq"),
+    ("deepseek_v2", "awq"),
+    ("olmoe", "int8"),
+]
+
+
+@pytest.mark.parametrize(("family", "format"), PUBLISHED)
+def test_a_quantised_checkpoint_keeps_its_bytes(family, format, tmp_path):
+    save_random_checkpoint(random_model(family, experts=4, hidden=64, intermediate=160), format, tmp_path / "model")
+    export("mixtral", tmp_path / "case")
+    export(tmp_path / "model", tmp_path / "case", "--tokens", 11)
+    expect_agreement(tmp_path / "case")
+    assert not (tmp_path / "case/w_down.bf16").exists()
+    first_expert = re.compile(r".*\.experts\.(0\.(down_proj|w2)\.(q?weight|weight_packed)|down_proj_blocks)")
+    tensors = load_file(tmp_path / "model/model.safetensors")
+    stored = tensors[min(filter(first_expert.fullmatch, tensors))].view(torch.uint8).numpy().tobytes()
+    assert (tmp_path / "case/w_down.codes").read_bytes().startswith(stored)
+
+
+def rewrite(folder, change, **settings):
+    tensors = load_file(folder / "model.safetensors")
+    save_file(change({key: tensor.clone() for key, tensor in tensors.items()}), folder / "model.safetensors")
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | settings))
+
+
+def test_transformers_fused_fp8_scales(tmp_path):
+    model = random_model("qwen3_moe", experts=2, intermediate=192)
+    model.save_pretrained(tmp_path / "model", save_original_format=False)
+
+    def quantise(tensors):
+        for key in [key for key in tensors if ".experts." in key]:
+            experts, rows, columns = tensors[key].shape
+            tensors[key] = (512 * tensors[key]).clamp(-448, 448).to(torch.float8_e4m3fn)
+            tensors[f"{key}_scale_inv"] = (0.5 + torch.rand(experts, -(-rows // 128), -(-columns // 128))) / 512
+        return tensors
+
+    rewrite(tmp_path / "model", quantise, quantization_config={"quant_method": "fp8"})
+    export(tmp_path / "model", tmp_path / "case")
+    assert "format=fp8_fused_block" in (tmp_path / "case/config").read_text()
+    expect_agreement(tmp_path / "case")
+
+
+def test_weights_are_expanded_as_transformers_expands_them():
+    codes, scales = random_matrix("mxfp4", 8, 64).values()
+    parts = {"codes": codes.view(torch.uint8).view(1, 8, 2, 16), "scales": scales.view(torch.uint8)[None]}
+    assert torch.equal(recognise(parts, {}).expanded().mT, convert_moe_packed_tensors(*parts.values()).float())
+
+    fp8_codes, fp8_scales = random_matrix("fp8_block", 256, 384).values()
+    exponents = torch.randint(110, 120, fp8_scales.shape, dtype=torch.uint8)
+    for pair in [(codes, scales), (codes, scales.float())] + [
+        (fp8_codes, stored) for stored in (fp8_scales, fp8_scales.bfloat16(), exponents)
+    ]:
+        ours = recognise({"codes": pair[0], "scales": pair[1]}, {"quant_method": "fp8"}).expanded()
+        assert torch.equal(ours, Fp8Dequantize(None)._dequantize_one(*pair, torch.float32))
+
+
 def expect_refusal(capsys, message, model, folder, *options):
     with pytest.raises(SystemExit) as stop:
         export(model, folder, *options)
@@ -75,6 +152,8 @@ def expect_refusal(capsys, message, model, folder, *options):
         ("is no folder", "./nowhere"),
         ("multiples of 8", "mixtral --hidden 36"),
         ("fails with {'n_group': 3}", "deepseek_v3 --set n_group=3"),
+        ("multiples of 32", "mixtral --format int4 --hidden 48"),
+        ("has no layout for nvfp4", "gpt_oss --format nvfp4"),
         ("tokenizer", "mixtral --text hello"),
     ],
 )
@@ -93,5 +172,17 @@ def test_bad_checkpoints(tmp_path, capsys):
     config = json.loads((folder / "config.json").read_text())
     (folder / "config.json").write_text(json.dumps(config | {"num_hidden_layers": 3}))
     expect_refusal(capsys, "lacks weights", folder, case, "--layer", 2)
-    (folder / "config.json").write_text(json.dumps(config | {"quantization_config": {"quant_method": "fp8"}}))
-    expect_refusal(capsys, "is quantised", folder, case)
+
+
+def test_bad_quantised_checkpoints(tmp_path, capsys):
+    folder, case = tmp_path / "model", tmp_path / "case"
+    expert = "model.layers.0.block_sparse_moe.experts.1.w1"
+    save_random_checkpoint(random_model("mixtral"), "gptq", folder)
+    rewrite(folder, lambda tensors: tensors | {f"{expert}.g_idx": torch.arange(64) % 2})
+    expect_refusal(capsys, "act-order", folder, case)
+    rewrite(folder, lambda tensors: {key: tensor for key, tensor in tensors.items() if not key.startswith(expert)})
+    expect_refusal(capsys, "only some matrices", folder, case)
+    rewrite(folder, dict, quantization_config={"quant_method": "gptq", "bits": 3, "group_size": 32})
+    expect_refusal(capsys, "3 bits", folder, case)
+    rewrite(folder, dict, quantization_config={"quant_method": "bitsandbytes"})
+    expect_refusal(capsys, "bitsandbytes", folder, case)
