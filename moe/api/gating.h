@@ -113,10 +113,11 @@ typedef struct moe_softmax_params {
     X(MOE_GATING_BAD_LOCAL_EXPERTS, 112, "local_experts must be from 0 to experts - first_expert")                     \
     X(MOE_GATING_BAD_SHARED_EXPERTS, 113, "shared_experts must be from 0 to 8192")                                     \
     X(MOE_GATING_BAD_SHARED_WEIGHT, 114, "shared_weight must be finite, and 0 without shared_experts")                 \
-    X(MOE_GATING_BAD_SOFT_CAP, 115, "soft_cap must be finite and not negative")                                        \
+    X(MOE_GATING_BAD_SOFT_CAP, 115, "soft_cap must be from 1e-30 to 1e30, or 0")                                       \
     X(MOE_GATING_BAD_REPLICA_MAPS, 116, "replica_maps must be from 0 to 65536, and 0 without an expert_map")           \
     X(MOE_GATING_NO_LOCAL_EXPERTS, 117, "local_experts must be set when shared_experts follow an expert_map")          \
     X(MOE_GATING_BAD_PLACEMENT, 118, "placement must name every expert, and hold first_place + local_experts")         \
+    X(MOE_GATING_INVARIANT_REPLICAS, 119, "replica_maps go by a token's position, so batch_invariant cannot hold")     \
     X(MOE_GATING_BAD_LOGITS, 120, "logits is null or misaligned")                                                      \
     X(MOE_GATING_BAD_LOGITS_STRIDE, 121, "logits_stride is less than experts, or overflows")                           \
     X(MOE_GATING_BAD_IDS, 122, "ids is null or misaligned")                                                            \
@@ -171,7 +172,7 @@ static inline moe_status moe_gating_check_scoring(const moe_gating_params *p) {
     if ((unsigned)p->score > MOE_SCORE_SQRT_SOFTPLUS) return MOE_GATING_BAD_SCORE;
     if (!(p->epsilon >= 0 && p->epsilon <= (p->renormalize ? FLT_MAX : 0))) return MOE_GATING_BAD_EPSILON;
     if (!moe_gating_is_finite(p->scale)) return MOE_GATING_BAD_SCALE;
-    if (!(p->soft_cap >= 0 && p->soft_cap <= FLT_MAX)) return MOE_GATING_BAD_SOFT_CAP;
+    if (p->soft_cap != 0 && !(p->soft_cap >= 1e-30F && p->soft_cap <= 1e30F)) return MOE_GATING_BAD_SOFT_CAP;
     if (!moe_is_aligned(p->logit_bias, sizeof(float))) return MOE_GATING_BAD_LOGIT_BIAS;
     return moe_rows_fit(p->tokens, p->logits_stride, p->experts) ? (moe_status)MOE_OK : MOE_GATING_BAD_LOGITS_STRIDE;
 }

@@ -19,11 +19,14 @@ MOE_DEVICE float normal_distribution(float x) {
 }
 
 // cap * tanh(x / cap). Near zero the exponential form cancels, so Taylor's series stands in for it there.
-MOE_DEVICE float soft_cap(float x, float cap) {
-    const float z = multiply(x, 1.0F / cap), z2 = multiply(z, z);
+MOE_DEVICE float soft_cap(float x, float cap, float inverse_cap) {
+    const float z = multiply(x, inverse_cap), z2 = multiply(z, z);
     const float series = multiply_add(multiply_add(multiply_add(z2, -17.0F / 315, 2.0F / 15), z2, -1.0F / 3), z2, 1.0F);
     return z2 < 0.0625F ? multiply(x, series) : multiply_add(sigmoid(add(z, z)), 2 * cap, -cap);
 }
+
+// For a constant cap, whose inverse no flag can change.
+MOE_DEVICE float soft_cap(float x, float cap) { return soft_cap(x, cap, 1.0F / cap); }
 
 // Takes many values at once, so that the choice of function is one branch for them all.
 template <int N>

@@ -115,6 +115,15 @@ Test(ranks, a_placement_that_cannot_work_is_refused_and_fills_nothing) {
     cr_assert(map[0] == 1 && map[1] == -1 && map[2] == 0);
 }
 
+Test(ranks, a_layer_refuses_replicas_with_batch_invariance) {
+    moe_layer_params p = {.gating = {.experts = 4, .top_k = 1, .expert_map = (int32_t[8]){0}, .replica_maps = 2},
+                          .hidden = 64,
+                          .intermediate = 64};
+    expect_ok(moe_layer_check(&p));
+    p.batch_invariant = true;
+    expect_refusal(moe_layer_check(&p), "replica_maps");
+}
+
 Test(ranks, global_ids_in_memory_become_the_local_ids_that_gating_gives) {
     for (int seed = 0; seed < 60; seed++) {
         random_seed(100 + seed);

@@ -1,6 +1,7 @@
 // The scoring functions. Each passes NaN on, and treats an infinite logit as the largest finite one of its type.
 #pragma once
 
+#include "../activation.cuh"
 #include "../ptx/order.cuh"
 #include "job.cuh"
 #include "team.cuh"
@@ -36,18 +37,9 @@ MOE_DEVICE float sqrt_softplus(float x) {
     return approximate_sqrt(softplus<Logit>(x));
 }
 
-// cap * tanh(x / cap). Near zero the exponential form cancels, and a Pade approximant, good to 3e-8, takes over.
-MOE_DEVICE float soft_capped(float x, float cap) {
-    const float u = divide(x, cap), square = multiply(u, u);
-    const float near = divide(multiply_add(add(square, 105.0F), square, 945.0F),
-                              multiply_add(multiply_add(square, 15.0F, 420.0F), square, 945.0F));
-    const float far = multiply_add(sigmoid(multiply(magnitude(u), -2.0F)), -2.0F, 1.0F);
-    return square < 0.5F ? multiply(x, near) : copysignf(multiply(far, cap), x);
-}
-
 // What the rest of gating takes for an expert's logit.
 MOE_DEVICE float adjusted(const moe_gating_params &p, float x, int expert) {
-    if (__float_as_int(p.soft_cap) > 0) x = soft_capped(x, p.soft_cap);
+    if (__float_as_int(p.soft_cap) > 0) x = soft_cap(x, p.soft_cap, divide(1.0F, p.soft_cap));
     return p.logit_bias && expert < p.experts ? add(x, p.logit_bias[expert]) : x;
 }
 

@@ -14,6 +14,7 @@ static inline moe_status moe_layer_shape_check(const moe_layer_params *p) {
     moe_gating_params without_arrays = p->gating;
     without_arrays.tokens = 0;
     MOE_TRY(moe_gating_check(&without_arrays, 4, 4, 4));
+    if (p->batch_invariant && p->gating.replica_maps > 1) return MOE_GATING_INVARIANT_REPLICAS;
     if (moe_gating_id_count(&p->gating) > MOE_PLAN_MAX_EXPERTS) return MOE_PLAN_BAD_EXPERTS;
     if (!moe_layer_width_fits(p->hidden, &p->up)) return MOE_EXPERTS_BAD_HIDDEN;
     if (!moe_layer_width_fits(p->intermediate, &p->down)) return MOE_EXPERTS_BAD_INTERMEDIATE;
