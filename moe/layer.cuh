@@ -4,6 +4,7 @@
 // moe_int4 or moe_int8. SharedWeight, of params.shared, is Weight or T: only a different one adds kernels to compile.
 #pragma once
 
+#include "detail/decode/launch.cuh"
 #include "detail/experts/formats.cuh"
 #include "detail/layer/routing.cuh"
 
@@ -43,6 +44,9 @@ static moe_status moe_layer(const moe_layer_params *p, moe_launch launch) {
 
     moe_detail::chip chip = {};
     MOE_TRY(moe_detail::query_chip(&chip));
+    const moe_status status =
+        moe_detail::decode::run_gated<T, Logit, MaxExperts, Weight, SharedWeight>(*p, chip, launch);
+    if (status != moe_detail::decode::declined) return status;
     return layer::run_gated<T, Logit, MaxExperts, Weight, SharedWeight>({*p, at, chip}, launch);
 }
 
@@ -58,5 +62,7 @@ static moe_status moe_routed_layer(const moe_routed_layer_params *p, moe_launch 
 
     moe_detail::chip chip = {};
     MOE_TRY(moe_detail::query_chip(&chip));
+    const moe_status status = moe_detail::decode::run_routed<T, Weight, Id, SharedWeight>(*p, chip, launch);
+    if (status != moe_detail::decode::declined) return status;
     return layer::run_routed<T, Weight, Id, SharedWeight>({*p, moe_layer_lay_out(p, true), chip}, launch);
 }

@@ -46,6 +46,7 @@ subdir('emulator/faults')
 subdir('emulator/async')
 subdir('emulator/cutlass')
 subdir('layer')
+subdir('decode')
 subdir('balance')
 subdir('examples')
 

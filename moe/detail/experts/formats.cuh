@@ -10,6 +10,10 @@
 //     widen           pair 4 * o + j of a vector, as bf16: of octet o, the two weights that pair_tokens puts in word j
 //     may_exceed      whether that must then be multiplied by factors.excess
 //     accum_scale     what the sums are still to be multiplied by, beside column_scale
+//
+// The one-launch layer scales its tokens into f16's range instead, and applies scales to its f32 sums:
+//
+//     to_f16          pair j of a word of codes, exactly, as f16: unscaled but in NVFP4, and divided by f16_gain
 #pragma once
 
 #include "../element8.cuh"
@@ -38,8 +42,27 @@ struct format {
                   "Weight is T, __nv_fp8_e4m3, moe_mxfp4, moe_nvfp4, moe_int4 or moe_int8");
     static constexpr moe_weight_format id = MOE_FORMAT_16_BIT;
     static constexpr int bits = 16, scale_words = 0;
-    static constexpr float accum_scale = 1;
+    static constexpr float accum_scale = 1, f16_gain = 1;
 };
+
+MOE_DEVICE __half2 as_halves(uint32_t word) {
+    __half2 halves;
+    memcpy(static_cast<void *>(&halves), &word, sizeof word);
+    return halves;
+}
+
+MOE_DEVICE uint32_t as_word(__half2 halves) {
+    uint32_t word;
+    memcpy(&word, &halves, sizeof word);
+    return word;
+}
+
+// Times 2^-14. A code's sign and size go where f16 has them in its high byte, for every other code of the word at once.
+MOE_DEVICE uint32_t e2m1_to_f16(uint32_t word, int j) {
+    const uint32_t bytes =
+        j % 2 ? select_bits(0x80808080, word, word >> 3) : select_bits(0x80808080, word << 4, word << 1);
+    return (j < 2 ? bytes << 8 : bytes) & 0x8E008E00;
+}
 
 // A narrow float's bits go where bf16 has its sign, its lowest exponent bits and its top fraction bits. That is its
 // value times 2^-126 (E2M1) or 2^-120 (E4M3), subnormals included, and one multiplication does the rest.
@@ -82,6 +105,20 @@ struct format<__nv_fp8_e4m3> {
     MOE_DEVICE uint32_t widen(const weight_matrix &, const uint32_t (&codes)[4], int pair, const widening_factors &by) {
         return multiply_pairs(tiny_e4m3_pair(codes[pair / 2], pair % 2), by.factor);
     }
+
+#if __CUDA_ARCH__ >= 890
+    static constexpr float f16_gain = 1;
+    MOE_DEVICE uint32_t to_f16(const weight_matrix &, uint32_t word, int j, uint32_t) {
+        return j ? convert_e4m3_to_halves(word).y : convert_e4m3_to_halves(word).x;
+    }
+#else
+    // NaN's bits make 1.875, the only size that overflows in the product; and zero times infinity is NaN.
+    static constexpr float f16_gain = 0x1p8F;
+    MOE_DEVICE uint32_t to_f16(const weight_matrix &, uint32_t word, int j, uint32_t) {
+        const __half2 pair = as_halves(prmt(word, 0, j ? 0xB3A2 : 0x9180) << 7 & 0xBF80BF80);
+        return as_word(__hfma2(__hmul2_rn(pair, __float2half2_rn(36864)), as_halves(0), pair));
+    }
+#endif
 };
 
 template <>
@@ -102,6 +139,9 @@ struct format<moe_mxfp4> {
     MOE_DEVICE uint32_t widen(const weight_matrix &, const uint32_t (&codes)[4], int pair, const widening_factors &by) {
         return multiply_pairs(tiny_e2m1_pair(codes[pair / 4], pair % 4), by.factor);
     }
+
+    static constexpr float f16_gain = 0x1p14F;
+    MOE_DEVICE uint32_t to_f16(const weight_matrix &, uint32_t word, int j, uint32_t) { return e2m1_to_f16(word, j); }
 };
 
 // A code times its scale has 6 significant bits, so bf16 holds it exactly.
@@ -121,6 +161,16 @@ struct format<moe_nvfp4> {
     }
     MOE_DEVICE uint32_t widen(const weight_matrix &, const uint32_t (&codes)[4], int pair, const widening_factors &by) {
         return multiply_pairs(tiny_e2m1_pair(codes[pair / 4], pair % 4), pair < 8 ? by.factor : by.second_factor);
+    }
+
+    // A vector's two scales, times 2^7: then the largest is finite, and the smallest product exact.
+    static constexpr float f16_gain = 0x1p7F;
+    MOE_DEVICE uint32_t f16_scales(const weight_matrix &w, uint32_t bytes) {
+        using e4m3 = format<__nv_fp8_e4m3>;
+        return as_word(__hmul2_rn(as_halves(e4m3::to_f16(w, bytes, 0, 0)), __float2half2_rn(0x1p7F * e4m3::f16_gain)));
+    }
+    MOE_DEVICE uint32_t to_f16(const weight_matrix &, uint32_t word, int j, uint32_t scale_twice) {
+        return as_word(__hmul2_rn(as_halves(e2m1_to_f16(word, j)), as_halves(scale_twice)));
     }
 };
 
@@ -159,6 +209,20 @@ struct integer_format {
     MOE_DEVICE uint32_t widen(const weight_matrix &w, const uint32_t (&codes)[4], int pair,
                               const widening_factors &by) {
         return multiply_add_pairs(subtract_pairs(number(w, codes, pair), by.zero), by.factor, by.shift);
+    }
+
+    // f16 counts in ones from 1024, and in sixteenths from 64, which suits a code that lies four bits up.
+    static constexpr float f16_gain = 1;
+    static constexpr uint32_t f16_1024 = 0x6400, f16_64 = 0x5400;
+    MOE_DEVICE uint32_t f16_zero(uint32_t zero) { return (f16_64 << 16 | f16_1024) + zero * 0x00100001; }
+    MOE_DEVICE uint32_t to_f16(const weight_matrix &w, uint32_t word, int j, uint32_t zeros) {
+        const bool high = Bits == 4 && j % 2;
+        const uint32_t place = both_halves << 4 * high, flip = w.signed_codes ? place << (Bits - 1) : 0;
+        const uint32_t codes = Bits == 4 ? word >> j / 2 * 8 : prmt(word, 0, j ? 0x4342 : 0x4140);
+        const uint32_t numbers =
+            mask_and_flip(codes, ((1 << Bits) - 1) * place, (high ? f16_64 : f16_1024) * both_halves | flip);
+        return as_word(
+            __hsub2(as_halves(numbers), high ? __high2half2(as_halves(zeros)) : __low2half2(as_halves(zeros))));
     }
 };
 

@@ -6,6 +6,7 @@
 #define MOE_DETAIL_LAYER_WORKSPACE_H
 
 #include "../../api/layer.h"
+#include "../decode/workspace.h"
 
 /* Offsets in bytes. */
 typedef struct moe_layer_layout {
@@ -89,7 +90,9 @@ static inline moe_layer_layout moe_layer_lay_out(const moe_layer_params *p, bool
 }
 
 static inline size_t moe_layer_bytes_for_shape(const moe_layer_params *p, bool routed) {
-    return p->gating.tokens ? moe_layer_lay_out(p, routed).end : 0;
+    const moe_decode_layout few = moe_decode_lay_out(&p->gating, p->hidden, p->intermediate, p->shared.intermediate);
+    const int64_t general = (int64_t)moe_layer_lay_out(p, routed).end;
+    return p->gating.tokens ? (size_t)moe_max(general, p->batch_invariant ? 0 : few.end) : 0;
 }
 
 static inline size_t moe_layer_workspace_bytes(const moe_layer_params *p) {

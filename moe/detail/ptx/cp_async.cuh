@@ -27,6 +27,34 @@ MOE_DEVICE void cp_async_cached(uint32_t destination, const void *source) {
     asm volatile("cp.async.ca.shared.global [%0], [%1], 16;" : : "r"(destination), "l"(source) : "memory");
 }
 
+// Copies 16 bytes, and has L2 fetch the whole line of 128 that they lie in.
+MOE_DEVICE void cp_async_line(uint32_t destination, const void *source) {
+    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" : : "r"(destination), "l"(source) : "memory");
+}
+
+// Unless `wanted`, it does nothing. From C++, the condition would become a branch.
+MOE_DEVICE void cp_async_word_if(bool wanted, uint32_t destination, const void *source) {
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p cp.async.ca.shared.global [%0], [%1], 4; }"
+                 :
+                 : "r"(destination), "l"(source), "r"(uint32_t(wanted))
+                 : "memory");
+}
+
+// Reads only the first `size` bytes, and writes zeros for the rest.
+template <int Bytes>
+MOE_DEVICE void cp_async_part(uint32_t destination, const void *source, int size) {
+    if constexpr (Bytes == 16)
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+                     :
+                     : "r"(destination), "l"(source), "r"(size)
+                     : "memory");
+    else
+        asm volatile("cp.async.ca.shared.global [%0], [%1], %3, %2;"
+                     :
+                     : "r"(destination), "l"(source), "r"(size), "n"(Bytes)
+                     : "memory");
+}
+
 // Closes a group of this thread's copies. An empty group counts too.
 MOE_DEVICE void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 

@@ -28,4 +28,10 @@ MOE_DEVICE uint32_t mask_and_flip(uint32_t a, uint32_t mask, uint32_t b) {
     return a;
 }
 
+// The bits of `a` where `mask` is set, and of `b` elsewhere.
+MOE_DEVICE uint32_t select_bits(uint32_t mask, uint32_t a, uint32_t b) {
+    asm("lop3.b32 %0, %0, %1, %2, 0xE4;" : "+r"(a) : "r"(b), "r"(mask));
+    return a;
+}
+
 } // namespace moe_detail

@@ -1,0 +1,8 @@
+suites += {'decode': {
+    'tests': files('formats.c', 'shapes.c'),
+    'references': files('one_launch.c'),
+    'instances': [],
+    'uses': ['layer', 'gating'],
+    'chips': ['80', '89', '90a'],
+    'seconds': 8,
+}}
