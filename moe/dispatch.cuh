@@ -4,7 +4,7 @@
 
 #include "detail/dispatch/scatter.cuh"
 #include "gating.cuh"
-#include "permute.cuh"
+#include "permute_rows.cuh"
 #include "plan.cuh"
 #include "quant.cuh"
 
@@ -40,7 +40,7 @@ static moe_status launch_stages(const moe_dispatch_params *p, moe_launch launch)
     else if constexpr (Mode == MOE_DISPATCH_PERMUTE)
         return moe_permute<T, Weight>(&permute, launch);
     else if constexpr (Mode == MOE_DISPATCH_QUANT_PERMUTE)
-        return launch_quant_scatter<T, Code>(quant, permute.map, launch);
+        return launch_quant_scatter<T, Code>(quant, permute.map, nullptr, launch);
     else
         return MOE_OK;
 }

@@ -12,8 +12,7 @@
 #pragma once
 
 #include "detail/quant/blocks.cuh"
-#include "detail/quant/dequant.cuh"
-#include "detail/quant/paths.cuh"
+#include "detail/quant/rows.cuh"
 
 // With an activation, x is its result, rounded to In after the function and again after the product.
 template <typename In, typename Code>

@@ -76,7 +76,8 @@ static inline moe_permute_params moe_dispatch_permute(const moe_dispatch_params 
     const moe_plan_params plan = moe_dispatch_plan(p);
     moe_permute_params permute = p->permute;
     permute.map = moe_plan_row_map(&plan);
-    if (permute.row_weights || permute.apply_weights) permute.weights.data = p->gating.weights;
+    if (permute.row_weights || permute.apply_weights || permute.zero_unweighted)
+        permute.weights.data = p->gating.weights;
     return permute;
 }
 
@@ -117,7 +118,7 @@ static inline bool moe_dispatch_sets_quant(const moe_quant_params *p) {
 
 static inline bool moe_dispatch_sets_permute(const moe_permute_params *p) {
     return p->width || p->in || p->in_stride || p->out || p->out_stride || moe_dispatch_sets_scales(&p->in_scales) ||
-           moe_dispatch_sets_scales(&p->out_scales) || p->row_weights || p->apply_weights;
+           moe_dispatch_sets_scales(&p->out_scales) || p->row_weights || p->apply_weights || p->zero_unweighted;
 }
 
 static inline moe_status moe_dispatch_check_unset(const moe_dispatch_params *p, moe_dispatch_mode mode) {

@@ -21,9 +21,10 @@ typedef struct moe_permute_params {
      * nothing is lost. In the masked layout each expert has its own matrix of out_scales. */
     moe_scales in_scales, out_scales;
 
-    moe_slot_weights weights; /* for either or both of the next two */
+    moe_slot_weights weights; /* for any of the next three */
     void *row_weights;        /* optional Weight [rows]: each row's weight */
     bool apply_weights;       /* out[row] = weight * in[t], for f32, f16 and bf16 rows */
+    bool zero_unweighted;     /* a row whose weight is 0 gets zeros, as in Transformer Engine from version 2.6 */
 } moe_permute_params;
 
 /* The rows of `in` form chunks, which are written to `out` in another order. */
@@ -41,6 +42,8 @@ typedef struct moe_reorder_chunks_params {
 
     const void *in_weights; /* optional Weight [rows], which travel with their rows */
     void *out_weights;
+
+    int64_t *row_id_map; /* in place of row_map: the same in int64, as in Transformer Engine up to version 2.5 */
 } moe_reorder_chunks_params;
 
 /* The inverse: out[r] = in[row_map[r]], or zeros where that is no row. */
@@ -55,13 +58,15 @@ typedef struct moe_restore_chunks_params {
 
     const void *in_weights;
     void *out_weights;
+
+    const int64_t *row_id_map; /* in place of row_map */
 } moe_restore_chunks_params;
 
 #define MOE_PERMUTE_REFUSALS(X)                                                                                        \
     X(MOE_PERMUTE_BAD_IN, 330, "in is null or not aligned to its type")                                                \
-    X(MOE_PERMUTE_BAD_IN_STRIDE, 331, "in_stride must be 0 or at least width")                                         \
+    X(MOE_PERMUTE_BAD_IN_STRIDE, 331, "in_stride must hold a row, and keep the buffer under 2^56 elements")            \
     X(MOE_PERMUTE_BAD_OUT, 332, "out is null, not aligned to its type, or the same as in")                             \
-    X(MOE_PERMUTE_BAD_OUT_STRIDE, 333, "out_stride must be 0 or at least width")                                       \
+    X(MOE_PERMUTE_BAD_OUT_STRIDE, 333, "out_stride must hold a row, and keep the buffer under 2^56 elements")          \
     X(MOE_PERMUTE_BAD_SCALE_GROUP, 334, "out_scales.group must be that of in_scales")                                  \
     X(MOE_PERMUTE_BAD_SCALE_ROUNDING, 335, "out_scales can be UE8M0 or power_of_two only if in_scales is")             \
     X(MOE_PERMUTE_BAD_ROW_WEIGHTS, 336, "row_weights is misaligned, weights.data itself, or null with unused weights") \
@@ -73,7 +78,8 @@ typedef struct moe_restore_chunks_params {
     X(MOE_CHUNKS_BAD_ORDER, 343, "order is null or not aligned to its type")                                           \
     X(MOE_CHUNKS_BAD_ROW_MAP, 344, "row_map is null or misaligned")                                                    \
     X(MOE_CHUNKS_BAD_IN_WEIGHTS, 345, "in_weights is misaligned, or null beside out_weights")                          \
-    X(MOE_CHUNKS_BAD_OUT_WEIGHTS, 346, "out_weights is misaligned, null beside in_weights, or the same")
+    X(MOE_CHUNKS_BAD_OUT_WEIGHTS, 346, "out_weights is misaligned, null beside in_weights, or the same")               \
+    X(MOE_CHUNKS_BAD_ROW_ID_MAP, 347, "row_id_map is misaligned, or given beside row_map")
 enum { MOE_PERMUTE_REFUSALS(MOE_REFUSAL_CODE) };
 
 /* What the checks need to know of the launcher's types. Sizes are in bytes. */
@@ -110,11 +116,11 @@ static inline moe_status moe_permute_check(const moe_permute_params *p, moe_perm
     MOE_TRY(moe_slot_weights_check(&p->map, &p->weights, types.weight_size));
     const int64_t rows = moe_min(p->map.tokens, p->map.rows);
     if (!moe_is_array(p->in, p->map.tokens, types.alignment)) return MOE_PERMUTE_BAD_IN;
-    if (!moe_stride_fits(p->in_stride, p->width)) return MOE_PERMUTE_BAD_IN_STRIDE;
+    if (!moe_rows_fit(p->map.tokens, p->in_stride, p->width)) return MOE_PERMUTE_BAD_IN_STRIDE;
     if (!moe_is_array(p->out, rows, types.alignment) || (rows && p->out == p->in)) return MOE_PERMUTE_BAD_OUT;
-    if (!moe_stride_fits(p->out_stride, p->width)) return MOE_PERMUTE_BAD_OUT_STRIDE;
+    if (!moe_rows_fit(p->map.rows, p->out_stride, p->width)) return MOE_PERMUTE_BAD_OUT_STRIDE;
 
-    const bool uses_weights = p->row_weights || p->apply_weights;
+    const bool uses_weights = p->row_weights || p->apply_weights || p->zero_unweighted;
     if (rows && uses_weights && !p->weights.data) return MOE_BAD_SLOT_WEIGHTS;
     if (!moe_is_aligned(p->row_weights, types.weight_size) || (rows && p->weights.data && !uses_weights))
         return MOE_PERMUTE_BAD_ROW_WEIGHTS;
@@ -127,11 +133,12 @@ static inline moe_status moe_restore_chunks_check(const moe_restore_chunks_param
     if (!p) return MOE_NULL_PARAMS;
     if (p->rows < 0) return MOE_CHUNKS_BAD_ROWS;
     if (p->width < 1 || p->width > MOE_MAX_ROW_WIDTH) return MOE_BAD_ROW_WIDTH;
-    if (!moe_is_array(p->row_map, p->rows, 4)) return MOE_CHUNKS_BAD_ROW_MAP;
+    if (p->row_id_map && (p->row_map || !moe_is_aligned(p->row_id_map, 8))) return MOE_CHUNKS_BAD_ROW_ID_MAP;
+    if (!moe_is_array(p->row_map, p->row_id_map ? 0 : p->rows, 4)) return MOE_CHUNKS_BAD_ROW_MAP;
     if (!moe_is_array(p->in, p->rows, types.alignment)) return MOE_PERMUTE_BAD_IN;
-    if (!moe_stride_fits(p->in_stride, p->width)) return MOE_PERMUTE_BAD_IN_STRIDE;
+    if (!moe_rows_fit(p->rows, p->in_stride, p->width)) return MOE_PERMUTE_BAD_IN_STRIDE;
     if (!moe_is_array(p->out, p->rows, types.alignment) || (p->rows && p->out == p->in)) return MOE_PERMUTE_BAD_OUT;
-    if (!moe_stride_fits(p->out_stride, p->width)) return MOE_PERMUTE_BAD_OUT_STRIDE;
+    if (!moe_rows_fit(p->rows, p->out_stride, p->width)) return MOE_PERMUTE_BAD_OUT_STRIDE;
     const int64_t weights = p->in_weights || p->out_weights ? p->rows : 0;
     if (!moe_is_array(p->in_weights, weights, types.weight_size)) return MOE_CHUNKS_BAD_IN_WEIGHTS;
     if (!moe_is_array(p->out_weights, weights, types.weight_size) || (weights && p->out_weights == p->in_weights))
@@ -139,11 +146,17 @@ static inline moe_status moe_restore_chunks_check(const moe_restore_chunks_param
     return MOE_OK;
 }
 
+/* What the two directions have in common. */
+static inline moe_restore_chunks_params moe_reorder_chunks_buffers(const moe_reorder_chunks_params *p) {
+    const moe_restore_chunks_params buffers = {p->rows, p->width,      p->row_map,    p->in,          p->in_stride,
+                                               p->out,  p->out_stride, p->in_weights, p->out_weights, p->row_id_map};
+    return buffers;
+}
+
 static inline moe_status moe_reorder_chunks_check(const moe_reorder_chunks_params *p, moe_permute_types types,
                                                   size_t index_size) {
     if (!p) return MOE_NULL_PARAMS;
-    const moe_restore_chunks_params buffers = {p->rows, p->width,      p->row_map,    p->in,         p->in_stride,
-                                               p->out,  p->out_stride, p->in_weights, p->out_weights};
+    const moe_restore_chunks_params buffers = moe_reorder_chunks_buffers(p);
     MOE_TRY(moe_restore_chunks_check(&buffers, types));
     if (p->chunks < 0 || p->chunks > MOE_MAX_CHUNKS) return MOE_CHUNKS_BAD_CHUNKS;
     if (!moe_is_array(p->sizes, moe_min(p->chunks, p->rows), index_size)) return MOE_CHUNKS_BAD_SIZES;

@@ -10,7 +10,7 @@ enum {
     MOE_QUANT_BLOCK = 128, /* the side of a weight block */
     MOE_QUANT_MOST_WIDTH = 1 << 24,
     MOE_QUANT_MOST_EXPERTS = 1 << 20,
-    MOE_QUANT_MOST_CELLS = 1 << 30 /* pieces of up to 128 elements of one row, in all */
+    MOE_QUANT_MOST_CHUNKS = 1 << 30 /* pieces of up to 128 elements of one row, in all */
 };
 
 typedef struct moe_quant_params {
@@ -85,8 +85,8 @@ enum { MOE_QUANT_REFUSALS(MOE_REFUSAL_CODE) };
 static inline moe_status moe_quant_shape_check(int32_t experts, int32_t rows, int32_t width) {
     if (experts < 0 || experts > MOE_QUANT_MOST_EXPERTS) return MOE_QUANT_BAD_EXPERTS;
     if (width < 0 || width > MOE_QUANT_MOST_WIDTH) return MOE_QUANT_BAD_WIDTH;
-    const int64_t cells_a_row = moe_max(experts, 1) * moe_max(moe_ceil_div(width, MOE_QUANT_BLOCK), 1);
-    return rows < 0 || rows > MOE_QUANT_MOST_CELLS / cells_a_row ? MOE_QUANT_BAD_ROWS : (moe_status)MOE_OK;
+    const int64_t chunks_a_row = moe_max(experts, 1) * moe_max(moe_ceil_div(width, MOE_QUANT_BLOCK), 1);
+    return rows < 0 || rows > MOE_QUANT_MOST_CHUNKS / chunks_a_row ? MOE_QUANT_BAD_ROWS : (moe_status)MOE_OK;
 }
 
 static inline bool moe_quant_stride_fits(int64_t stride, int64_t width, int64_t count) {

@@ -57,7 +57,7 @@ typedef struct moe_slot_weights {
     X(MOE_MAP_BAD_ROW_TO_TOKEN, 312, "map.row_to_token is null or misaligned, and scales need it")                     \
     X(MOE_MAP_BAD_ROW_TO_EXPERT, 313, "map.row_to_expert is null or misaligned, and dense weights need it")            \
     X(MOE_BAD_SLOT_WEIGHTS, 314, "weights.data is not aligned to its type, or is null though needed")                  \
-    X(MOE_BAD_SLOT_WEIGHTS_STRIDE, 315, "weights.stride must be 0 or hold a token's weights, and 0 for a list")        \
+    X(MOE_BAD_SLOT_WEIGHTS_STRIDE, 315, "weights.stride must hold a token's, not overflow, and be 0 for a list")       \
     X(MOE_BAD_ROW_WIDTH, 316, "width must be from 1 to 2^24")
 enum { MOE_ROW_MAP_REFUSALS(MOE_REFUSAL_CODE) };
 
@@ -126,7 +126,8 @@ static inline moe_status moe_row_map_check_padding(const moe_row_map *map) {
 }
 
 static inline bool moe_weights_stride_fits(const moe_row_map *map, bool dense, int64_t stride) {
-    return map->token_offsets && !dense ? stride == 0 : moe_stride_fits(stride, moe_weights_width(map, dense));
+    return map->token_offsets && !dense ? stride == 0
+                                        : moe_rows_fit(map->tokens, stride, moe_weights_width(map, dense));
 }
 
 static inline moe_status moe_slot_weights_check(const moe_row_map *map, const moe_slot_weights *weights, size_t size) {

@@ -92,9 +92,9 @@ MOE_DEVICE void multiply_all(float factor, float (&values)[N]) {
 }
 
 template <typename Out, typename In, int N>
-MOE_DEVICE packed<Out, N> multiplied(const packed<In, N> &run, float factor) {
+MOE_DEVICE packed<Out, N> multiplied(const packed<In, N> &vector, float factor) {
     float values[N];
-    unpack(run, values);
+    unpack(vector, values);
     multiply_all(factor, values);
     return pack<Out>(values);
 }

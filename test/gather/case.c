@@ -9,6 +9,8 @@ gather_case random_gather_case(const gather_instance *instance) {
     c.scaled = one_in(2);
     c.addend = one_in(2);
     c.addend_factors = c.addend && one_in(2);
+    c.residual = one_in(2);
+    c.row_weight_grads = one_in(4);
     c.no_in_grad = one_in(5);
     c.no_weight_grads = !c.no_in_grad && one_in(5);
     return c;
@@ -48,13 +50,22 @@ void check_forward(gather_case c) {
     const matrix in = input(c, types.in, r.host.rows, r.live_rows), out = output(c, types.out, r.host.tokens);
     const matrix addend = c.addend ? input(c, types.addend, r.host.tokens, NULL) : (matrix){0};
     const matrix weights = weights_of(c, &r), addend_factors = floats(c.addend_factors, r.host.tokens);
+    const matrix residual = c.residual ? input(c, types.addend, r.host.tokens, NULL) : (matrix){0};
+    matrix row_grads = {0}, grads = {0};
+    if (c.row_weight_grads) {
+        row_grads =
+            random_number_matrix((matrix_shape){number_size(types.weight), 1, r.host.rows, 0, 1}, types.weight, NULL);
+        grads = poisoned_matrix(weights_shape(&r.host, sizeof(float), c.dense));
+    }
     const matrix in_scale = floats(c.scaled, 1), out_scale = floats(c.scaled, 1);
 #define PARAMS(side)                                                                                                   \
     {                                                                                                                  \
         .map = r.side, .weights = {weights.side, weights.stride, c.dense}, .width = c.width,                           \
-        .factor = c.scaled ? 0.3F : 0, .in = in.side, .in_stride = in.stride, .in_scale = in_scale.side,               \
+        .factor = c.scaled || c.residual ? 0.3F : 0, .in = in.side, .in_stride = in.stride, .in_scale = in_scale.side, \
         .addend = addend.side, .addend_stride = addend.stride, .addend_factors = addend_factors.side, .out = out.side, \
-        .out_stride = out.stride, .out_scale = out_scale.side                                                          \
+        .out_stride = out.stride, .out_scale = out_scale.side, .residual = residual.side,                              \
+        .residual_stride = residual.stride, .row_weight_grads = row_grads.side, .weight_grads = grads.side,            \
+        .weight_grads_stride = grads.stride                                                                            \
     }
     const moe_gather_params on_device = PARAMS(device), on_host = PARAMS(host);
 #undef PARAMS
@@ -63,6 +74,7 @@ void check_forward(gather_case c) {
     if (!c.corrupt) {
         reference_gather(&on_host, types);
         expect_matrix(out);
+        if (c.row_weight_grads) expect_matrix(grads);
     }
     release_buffers();
 }

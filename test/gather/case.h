@@ -13,9 +13,9 @@ typedef struct gather_case {
     int width;
     bool odd; /* pitches and alignments */
     bool unweighted, dense, scaled;
-    bool addend, addend_factors;      /* forward */
-    bool no_in_grad, no_weight_grads; /* backward */
-    bool corrupt;                     /* the map holds wild values, and only the run itself is checked */
+    bool addend, addend_factors, residual, row_weight_grads; /* forward */
+    bool no_in_grad, no_weight_grads;                        /* backward */
+    bool corrupt; /* the map holds wild values, and only the run itself is checked */
 } gather_case;
 
 static const gather_instance *const bf16_gather = &gather_instances[GATHER_BF16];

@@ -94,6 +94,55 @@ Test(gather_edges, the_addend_may_be_the_output_and_needs_no_rows) {
     EXPECT_VALUES(BF16, out, 2, 4, 6, 8, 10, 12, 14, 16);
 }
 
+/* Rounding after either addend would give 256. */
+Test(gather_edges, the_residual_may_be_the_output_and_shares_the_one_rounding) {
+    for (int width = 7; width <= 8; width++) {
+        void *out = NUMBERS(BF16, 1, 0, 0, 0, 0, 0, 2, 0);
+        const moe_gather_params p = {one_token(1, 1, INDICES(0)),
+                                     .width = width,
+                                     .in = NUMBERS(BF16, 256, 0, 0, 0, 0, 0, 3, 0),
+                                     .addend = NUMBERS(BF16, 2, 0, 0, 0, 0, 0, 8, 0),
+                                     .addend_factors = NUMBERS(F32, 0.5),
+                                     .out = out,
+                                     .residual = out};
+        expect_ok(bf16_gather->forward(&p, default_launch));
+        EXPECT_VALUES(BF16, out, 258, 0, 0, 0, 0, 0, 9);
+    }
+}
+
+Test(gather_edges, skipped_slots_keep_a_sum_of_minus_zero) {
+    const moe_gather_params p = {one_token(1, 2, INDICES(0, -1)),
+                                 {.data = NUMBERS(F32, 0x1p-100, 1)},
+                                 4,
+                                 .in = NUMBERS(F32, -0x1p-100, 0, 0, 0)};
+    expect_same_bytes(to_host(gathered(&gather_instances[GATHER_F32], p), 8), ((float[]){-0.0F, 0}), 8);
+}
+
+/* The backward pass of Transformer Engine's moe_permute_with_probs. */
+Test(gather_edges, permutes_backward_pass_returns_the_gradient_of_the_probabilities) {
+    const moe_row_map map = {.tokens = 1, .rows = 2, .packed_row_id_map = INDICES(1, 0, -1, 2, 0, -1, 2), .experts = 3};
+    const moe_gather_params p = {map, .width = 1, .in = NUMBERS(BF16, 1, 2), .row_weight_grads = NUMBERS(F32, 10, 20),
+                                 .weight_grads = device_poisoned(12)};
+    EXPECT_VALUES(BF16, gathered(bf16_gather, p), 3);
+    EXPECT_VALUES(F32, p.weight_grads, 10, 0, 20);
+}
+
+/* Nothing is run, so the buffers need not be there. */
+Test(gather_edges, the_most_tokens_fit_a_grid) {
+    char *memory = device_unwritten(64);
+    const moe_row_map map = {.tokens = INT32_MAX, .rows = INT32_MAX, .slot_to_row = (int32_t *)memory, .top_k = 8};
+    const moe_launch launch = begin_capture(0);
+    for (int shift = 3; shift <= 24; shift += 7) {
+        const int width = 1 << shift;
+        expect_ok(bf16_gather->forward(&(moe_gather_params){map, .width = width, .in = memory + 16, .out = memory + 32},
+                                       launch));
+        expect_ok(bf16_gather->backward(
+            &(moe_gather_backward_params){map, .width = width, .out_grad = memory + 16, .in_grad = memory + 32},
+            launch));
+    }
+    cr_assert_eq(end_capture(launch).launches, 8);
+}
+
 /* Two rows in sparse memory; the second holds `values`. */
 static const int64_t huge_stride = ((int64_t)1 << 31) + 16;
 static uint8_t *far_rows(const double *values) {

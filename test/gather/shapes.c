@@ -28,6 +28,25 @@ Test(gather, large_batches_of_every_type_and_form) {
                                  .addend_factors = true});
 }
 
+/* Both shapes of the plain kernel, for every pair of types that has one, with rows that end inside a chunk. */
+Test(gather, fixed_k_with_no_scales) {
+    static const int top_ks[] = {1, 2, 5, 8, 9, 32, 33};
+    const int tokens = 5 * emulate_multiprocessors("1");
+    random_seed(4);
+    for (int i = 0; i < GATHER_INSTANCES * COUNT(top_ks); i++) {
+        const gather_instance *instance = &gather_instances[i / COUNT(top_ks)];
+        if (instance->types.in >= E4M3 || instance->types.out >= E4M3) continue;
+        const bool addend = one_in(2);
+        check_forward((gather_case){instance,
+                                    {FIXED_K, tokens, 40, top_ks[i % COUNT(top_ks)], .skipped_percent = 25},
+                                    .width = 8 * random_between(33, 150),
+                                    .unweighted = one_in(4),
+                                    .addend = addend,
+                                    .addend_factors = addend && one_in(2),
+                                    .residual = one_in(2)});
+    }
+}
+
 Test(gather, model_widths_and_slot_counts) {
     static const int shapes[][2] = {{704, 22}, {1024, 16}, {1856, 6}, {2880, 4}, {4096, 10}, {7168, 8}, {20008, 2}};
     const int multiprocessors = emulate_multiprocessors("2");

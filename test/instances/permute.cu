@@ -1,5 +1,10 @@
 #include "instances/permute.h"
 
+#ifdef FAST_MATH
+#include <moe/permute_rows.cuh>
+
+const permute_instance fast_math_permute = {{sizeof(float), F32, F32}, true, 0, moe_permute<float>, nullptr, nullptr};
+#else
 #include <moe/permute.cuh>
 
 template <typename T, typename Weight, typename Index>
@@ -12,9 +17,6 @@ static constexpr permute_instance instance(number_type number, number_type weigh
             moe_restore_chunks<T, Weight>};
 }
 
-#ifdef FAST_MATH
-const permute_instance fast_math_permute = instance<float, float, int32_t>(F32, F32);
-#else
 const permute_instance permute_instances[] = {
     instance<__nv_bfloat16, float, int32_t>(BF16, F32),
     instance<__nv_fp8_e4m3, float, int64_t>(E4M3, F32),

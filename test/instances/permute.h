@@ -16,6 +16,6 @@ enum { PERMUTE_BF16, PERMUTE_E4M3, PERMUTE_INSTANCES = 8 };
 /* NOLINTBEGIN(bugprone-dynamic-static-initializers): the initialisers are constants. */
 MOE_C_LINKAGE const permute_instance permute_instances[PERMUTE_INSTANCES];
 
-/* f32 throughout. */
+/* f32 throughout, with no chunk reordering. */
 MOE_C_LINKAGE const permute_instance fast_math_permute;
 /* NOLINTEND(bugprone-dynamic-static-initializers) */

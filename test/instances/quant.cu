@@ -1,8 +1,5 @@
 #include "instances/quant.h"
 
-#ifndef FAST_MATH
-#define MOE_TUNE_QUANT_FEW_CELLS QUANT_FEW_CELLS
-#endif
 #include <moe/quant.cuh>
 
 template <typename Wide, typename Code>

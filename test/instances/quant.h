@@ -13,11 +13,9 @@ typedef struct quant_instance {
     moe_status (*dequant_blocks)(const moe_dequant_blocks_params *, moe_launch);
 } quant_instance;
 
-/* These leave the kernels for small batches above QUANT_FEW_CELLS, so that small tests reach all the others. */
-enum { QUANT_FEW_CELLS = 8 };
 MOE_C_LINKAGE const quant_instance *quant_instance_for(number_type wide, number_type code);
 
-/* f32 to E4M3, built with --use_fast_math and with the default tuning. */
+/* f32 to E4M3, built with --use_fast_math. */
 MOE_C_LINKAGE const quant_instance *fast_math_quant_instance(void);
 
 /* The toolkit's own conversions, on the host. */

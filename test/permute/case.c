@@ -9,6 +9,7 @@ permute_case random_permute_case(const permute_instance *instance) {
     c.width = c.odd && one_in(2) ? random_between(1, 150) : 16 * random_between(1, one_in(4) ? 40 : 6);
     c.row_weights = one_in(2);
     c.apply_weights = instance->is_float && one_in(2);
+    c.zero_unweighted = one_in(5);
     c.dense = one_in(3);
     c.group = one_in(instance->types.size == 1 ? 5 : 2) ? 0 : RANDOM_CHOICE(groups);
     c.from = (moe_scale_layout)random_between(0, SCALE_LAYOUTS - 1);
@@ -46,6 +47,17 @@ static scale_array random_scales(permute_case c) {
     return array;
 }
 
+static void zero_some(const matrix *weights, number_type type) {
+    const matrix_shape shape = weights->shape;
+    for (int64_t i = 0; i < shape.rows * shape.width; i++) {
+        const int64_t at = i / shape.width * (shape.width + shape.gap) + i % shape.width;
+        if (!one_in(3)) continue;
+        number_store(type, weights->host, at, one_in(2) ? 0.0 : -0.0);
+        overwrite_device((char *)weights->device + at * shape.size, (char *)weights->host + at * shape.size,
+                         shape.size);
+    }
+}
+
 void check_permute(permute_case c) {
     const permute_types types = c.instance->types;
     describe_case("%zu-byte elements, width %d, %s; odd %d, weights applied %d, group %d from layout %d to %d",
@@ -60,8 +72,9 @@ void check_permute(permute_case c) {
     const matrix out = poisoned_matrix(random_placement(types.size, r.host.rows, c.width, c.odd));
     const size_t weight_size = number_size(types.weight);
     matrix weights = {0}, row_weights = {0};
-    if (c.row_weights || c.apply_weights)
+    if (c.row_weights || c.apply_weights || c.zero_unweighted)
         weights = random_number_matrix(weights_shape(&r.host, weight_size, c.dense), types.weight, NULL);
+    if (c.zero_unweighted) zero_some(&weights, types.weight);
     if (c.row_weights) row_weights = poisoned_matrix((matrix_shape){weight_size, 1, r.host.rows, 0, 1});
     scale_array in_scales = {0}, out_scales = {0};
     if (c.group) {
@@ -74,7 +87,7 @@ void check_permute(permute_case c) {
         .map = r.side, .width = c.width, .in = in.side, .in_stride = in.stride, .out = out.side,                       \
         .out_stride = out.stride, .in_scales = in_scales.side, .out_scales = out_scales.side,                          \
         .weights = {weights.side, weights.stride, c.dense}, .row_weights = row_weights.side,                           \
-        .apply_weights = c.apply_weights                                                                               \
+        .apply_weights = c.apply_weights, .zero_unweighted = c.zero_unweighted                                         \
     }
     const moe_permute_params on_device = PARAMS(device), on_host = PARAMS(host);
     expect_ok(c.instance->permute(&on_device, default_launch));

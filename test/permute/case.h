@@ -14,7 +14,7 @@ typedef struct permute_case {
     routing_shape routing;
     int width;
     bool odd; /* pitches and alignments, of scales too */
-    bool row_weights, apply_weights, dense;
+    bool row_weights, apply_weights, zero_unweighted, dense;
     int group; /* 0: no scales */
     moe_scale_layout from, to;
     bool corrupt; /* the map holds wild values, and only the run itself is checked */

@@ -46,11 +46,12 @@ static void check_chunks(const permute_instance *instance, chunking c, int width
         back_weights = poisoned_matrix(per_row);
 
 #define REORDER(side)                                                                                                  \
-    &(moe_reorder_chunks_params){c.rows,  width,     c.chunks, (side).sizes, (side).order, row_map.side,               \
-                                 in.side, in.stride, out.side, out.stride,   weights.side, out_weights.side}
+    &(moe_reorder_chunks_params){                                                                                      \
+        c.rows,    width,    c.chunks,   (side).sizes, (side).order,     row_map.side, in.side,                        \
+        in.stride, out.side, out.stride, weights.side, out_weights.side, NULL}
 #define RESTORE(side)                                                                                                  \
-    &(moe_restore_chunks_params){c.rows,    width,       row_map.side,     out.side,         out.stride,               \
-                                 back.side, back.stride, out_weights.side, back_weights.side}
+    &(moe_restore_chunks_params){c.rows,    width,       row_map.side,     out.side,          out.stride,              \
+                                 back.side, back.stride, out_weights.side, back_weights.side, NULL}
     expect_ok(instance->reorder(REORDER(device), default_launch));
     expect_ok(instance->restore(RESTORE(device), default_launch));
     reference_reorder_chunks(REORDER(host), types, instance->index_size);
@@ -101,4 +102,27 @@ Test(chunks, any_sizes_and_any_order_stay_inside_the_buffers) {
         if (i == 0) c.chunks = 0;
         check_chunks(i % 2 ? bf16_permute : fp8_permute, c, 16, false);
     }
+}
+
+/* Transformer Engine up to 2.5 keeps the map in int64. An entry's low half alone is not a row. */
+Test(chunks, the_map_may_be_int64) {
+    const uint16_t rows[] = {1, 2, 3, 4, 5, 6, 7};
+    const moe_reorder_chunks_params p = {7,
+                                         1,
+                                         3,
+                                         to_device((int32_t[]){2, 1, 3}, 12),
+                                         to_device((int32_t[]){2, 0, 1}, 12),
+                                         .in = to_device(rows, sizeof rows),
+                                         .out = device_filled(sizeof rows, 0),
+                                         .row_id_map = device_filled(sizeof(int64_t[7]), 0)};
+    expect_ok(bf16_permute->reorder(&p, default_launch));
+    expect_same_bytes(to_host(p.row_id_map, sizeof(int64_t[7])), ((int64_t[]){3, 4, 5, 0, 1, 2, -1}),
+                      sizeof(int64_t[7]));
+    expect_same_bytes(to_host(p.out, sizeof rows), ((uint16_t[]){4, 5, 6, 1, 2, 3, 0}), sizeof rows);
+
+    overwrite_device(p.row_id_map + 6, &(int64_t){(int64_t)1 << 32}, sizeof(int64_t));
+    const moe_restore_chunks_params back = {7, 1, .in = p.out, .out = device_poisoned(sizeof rows),
+                                            .row_id_map = p.row_id_map};
+    expect_ok(bf16_permute->restore(&back, default_launch));
+    expect_same_bytes(to_host(back.out, sizeof rows), ((uint16_t[]){1, 2, 3, 4, 5, 6, 0}), sizeof rows);
 }

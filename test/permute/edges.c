@@ -150,3 +150,45 @@ Test(permute_edges, a_graph_of_chunk_calls_replays_with_new_sizes) {
         EXPECT_ARRAY(uint16_t, back.out, 5, 6, 7);
     }
 }
+
+/* moe_permute_with_probs: a routed slot of probability 0 is padding, whatever its token holds. */
+Test(permute_edges, a_row_of_weight_zero_gets_zeros_on_request) {
+    const moe_row_map map = {.tokens = 1, .rows = 2, .packed_row_id_map = ARRAY(int32_t, 1, 0, 1, 0, 2), .experts = 2};
+    moe_permute_params p = {map,
+                            2,
+                            ARRAY(float, 3, INFINITY),
+                            .out = device_poisoned(16),
+                            .weights = {.data = ARRAY(float, 0.5F, 0)},
+                            .row_weights = device_poisoned(8)};
+    expect_ok(fast_math_permute.permute(&p, default_launch));
+    EXPECT_ARRAY(float, p.out, 3, INFINITY, 3, INFINITY);
+    p.zero_unweighted = true;
+    expect_ok(fast_math_permute.permute(&p, default_launch));
+    EXPECT_ARRAY(float, p.out, 3, INFINITY, 0, 0);
+    EXPECT_ARRAY(float, p.row_weights, 0.5F, 0);
+
+    p.weights.data = ARRAY(float, 0, 0x1p-140F);
+    expect_ok(fast_math_permute.permute(&p, default_launch));
+    EXPECT_ARRAY(float, p.out, 0, 0, 3, INFINITY);
+}
+
+/* Nothing is run, so the buffers need not be there. */
+Test(permute_edges, the_most_tokens_fit_a_grid) {
+    char *memory = device_unwritten(64);
+    const moe_row_map map = {.tokens = INT32_MAX,
+                             .rows = INT32_MAX,
+                             .slot_to_row = (int32_t *)memory,
+                             .top_k = 1,
+                             .experts = 8,
+                             .alignment = 128,
+                             .offsets = (int32_t *)memory,
+                             .counts = (int32_t *)memory};
+    const moe_launch launch = begin_capture(0);
+    for (int shift = 3; shift <= 24; shift += 7) {
+        const int width = 1 << shift;
+        expect_ok(bf16_permute->permute(&(moe_permute_params){map, width, memory + 16, .out = memory + 32}, launch));
+        expect_ok(bf16_permute->restore(
+            &(moe_restore_chunks_params){INT32_MAX, width, map.slot_to_row, memory + 16, .out = memory + 32}, launch));
+    }
+    cr_assert_eq(end_capture(launch).launches, 8);
+}

@@ -18,6 +18,10 @@ Test(permute_refusals, of_permute) {
     PERMUTE("out is", p.out = NULL);
     PERMUTE("out is", p.out = in);
     PERMUTE("out_stride", p.out_stride = -64);
+    PERMUTE("in_stride", p.in_stride = INT64_MAX);
+    PERMUTE("out_stride", p.out_stride = INT64_MAX / 2);
+    PERMUTE("weights.stride", p.weights.stride = INT64_MAX);
+    PERMUTE("weights.data", p.zero_unweighted = true);
     PERMUTE("weights.data", p.apply_weights = true);
     PERMUTE("weights.data", p.row_weights = out);
     PERMUTE("row_weights", p.weights.data = in);
@@ -53,6 +57,10 @@ Test(permute_refusals, of_chunks) {
     REORDER("in_stride", p.in_stride = 7);
     REORDER("out is", p.out = in);
     REORDER("out_stride", p.out_stride = 7);
+    REORDER("in_stride", p.in_stride = INT64_MAX);
+    REORDER("out_stride", p.out_stride = INT64_MAX);
+    REORDER("row_id_map", p.row_id_map = out);
+    REORDER("row_id_map", p.row_map = NULL, p.row_id_map = odd);
     REORDER("in_weights is", p.out_weights = out);
     REORDER("out_weights is", p.in_weights = in);
     expect_refusal(bf16_permute->restore(&(moe_restore_chunks_params){2, 8, NULL, in, .out = out}, launch), "row_map");

@@ -12,7 +12,7 @@ Test(permute, random_cases_match_on_a_whole_chip_and_under_fast_math) {
     for (int i = 0; i < 60; i++) check_permute(random_permute_case(i % 2 ? fp8_permute : &fast_math_permute));
 }
 
-/* From 256 tokens, a block holds a whole column of a source that is not row-major. */
+/* From 256 tokens, scales that are not written row-major have kernels of their own. */
 Test(permute, scales_pass_between_any_two_layouts) {
     static const routing_shape routings[] = {
         {FIXED_K, 255, 3, 2, .alignment = 128, .skipped_percent = 20},
@@ -26,6 +26,28 @@ Test(permute, scales_pass_between_any_two_layouts) {
             check_permute((permute_case){fp8_permute, routings[i], i == 3 ? 2128 : 80, .group = 16,
                                          .from = (moe_scale_layout)(pair / SCALE_LAYOUTS),
                                          .to = (moe_scale_layout)(pair % SCALE_LAYOUTS)});
+}
+
+/* More columns than a block transposes, and more masked experts than there are workers. */
+Test(permute, scale_bands_of_wide_rows_and_many_experts) {
+    for (int pair = 0; pair < SCALE_LAYOUTS * SCALE_LAYOUTS; pair++) {
+        const moe_scale_layout from = (moe_scale_layout)(pair / SCALE_LAYOUTS),
+                               to = (moe_scale_layout)(pair % SCALE_LAYOUTS);
+        if (to == MOE_SCALES_ROW_MAJOR) continue;
+        check_permute((permute_case){fp8_permute,
+                                     {FIXED_K, 260, 3, 1, .alignment = 4, .skipped_percent = 80},
+                                     2128,
+                                     .group = 16,
+                                     .from = from,
+                                     .to = to});
+        check_permute((permute_case){fp8_permute,
+                                     {FIXED_K, 260, 20, 1, .masked_capacity = 15},
+                                     32,
+                                     .odd = true,
+                                     .group = 16,
+                                     .from = from,
+                                     .to = to});
+    }
 }
 
 Test(permute, model_widths_and_slot_counts) {

@@ -6,7 +6,7 @@ Test(launches, one_token_spreads_over_many_blocks) {
         const quant_result result = check_quant((quant_case){
             .instance = fast_math_quant_instance(), .shape = {.rows = 1, .width = 7168, .scales.layout = layout}});
         const int blocks = blocks_launched(&result.launched, "quant");
-        expect(blocks == 28, "%d blocks", blocks);
+        expect(blocks == 56, "%d blocks", blocks);
     }
 }
 

@@ -50,13 +50,13 @@ Test(masked, many_tiles_for_each_block, .init = use_a_small_chip) {
     }
 }
 
-/* A block shares the counts of as many experts as it has threads, up to 128. */
+/* A block shares the counts of 512 experts at a time. */
 Test(masked, more_experts_than_a_block_shares, .init = use_a_small_chip) {
-    const int experts[] = {97, 128, 129, 200};
-    int32_t counts[200];
+    const int experts[] = {97, 128, 129, 200, 512, 550};
+    int32_t counts[550];
     for (int expert = 0; expert < COUNT(counts); expert++) counts[expert] = (expert + 2) % 3;
     for (int i = 0; i < 2 * COUNT(experts); i++) {
-        const moe_quant_params p = {.rows = i % 2 ? 2 : 90,
+        const moe_quant_params p = {.rows = i % 2 || i > 7 ? 2 : 90,
                                     .width = i % 2 ? (int[]){520, 1032}[i / 2 % 2] : 16,
                                     .scales.group = i % 2 ? MOE_WHOLE_ROW : 0,
                                     .experts = experts[i / 2],

@@ -4,9 +4,7 @@
 Test(shapes, every_type_group_and_layout_on_every_path) {
     const struct {
         int rows, width;
-        const char *access;
-    } shapes[] = {
-        {3, 150, "direct_access"}, {3, 152, "direct_access"}, {9, 48, "staged_access"}, {9, 176, "staged_access"}};
+    } shapes[] = {{3, 150}, {3, 152}, {9, 48}, {9, 176}};
     for (int types = 0; types < 9; types++)
         for (int options = 0; options < 4 * COUNT(group_sizes); options++)
             for (int i = 0; i < COUNT(shapes); i++) {
@@ -14,7 +12,9 @@ Test(shapes, every_type_group_and_layout_on_every_path) {
                 const quant_result result = check_quant(
                     (quant_case){.instance = quant_instance_for(wide_types[types / 3], code_types[types % 3]),
                                  .shape = {.rows = shapes[i].rows, .width = shapes[i].width, .scales = scales}});
-                expect(blocks_launched(&result.launched, shapes[i].access), "%s ran", result.launched.kernels[0].name);
+                const bool plain = shapes[i].width % 8 == 0 && (scales.group == 32 || scales.group == 128);
+                const char *kernel = scales.group == MOE_WHOLE_ROW ? "whole_rows" : plain ? "plain" : "general";
+                expect(blocks_launched(&result.launched, kernel), "%s ran", result.launched.kernels[0].name);
                 release_buffers();
             }
 }
@@ -59,11 +59,13 @@ Test(shapes, whole_rows_wider_than_a_block_holds) {
     }
 }
 
-Test(shapes, both_sides_of_the_default_threshold) {
-    for (int rows = 2048; rows <= 2049; rows++) {
-        const quant_result result =
-            check_quant((quant_case){.instance = fast_math_quant_instance(), .shape = {.rows = rows, .width = 16}});
-        expect(blocks_launched(&result.launched, rows == 2048 ? "direct_access" : "staged_access"), "the wrong path");
+/* The GEMMs take FP8 rows of any multiple of 8, padded to 16 bytes. */
+Test(shapes, padded_rows_take_the_plain_kernel) {
+    for (int i = 0; i < 4; i++) {
+        const int width = i % 2 ? 40 : 1864;
+        const quant_result result = check_quant(
+            (quant_case){.shape = {.rows = 75, .width = width, .out_stride = width + 8, .scales.layout = i / 2}});
+        expect(blocks_launched(&result.launched, "plain"), "%s ran", result.launched.kernels[0].name);
     }
 }
 

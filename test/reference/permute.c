@@ -18,11 +18,12 @@ static reference_scales out_scales_of(const moe_permute_params *p) {
 /* A token of -1 makes a padding row. */
 static void write_row(const moe_permute_params *p, permute_types types, int64_t row, int64_t token, float weight) {
     char *out = (char *)p->out + row_start(row, p->out_stride, p->width, types.size);
-    if (token < 0)
+    const bool zeros = token < 0 || (p->zero_unweighted && weight == 0);
+    if (zeros)
         memset(out, 0, p->width * types.size);
     else
         memcpy(out, (const char *)p->in + row_start(token, p->in_stride, p->width, types.size), p->width * types.size);
-    for (int64_t i = 0; i < p->width && p->apply_weights; i++)
+    for (int64_t i = 0; i < p->width && p->apply_weights && !zeros; i++)
         number_store(types.number, out, i, (float)number_load(types.number, out, i) * weight);
     if (p->row_weights) number_store(types.weight, p->row_weights, row, weight);
     if (!p->out_scales.data) return;

@@ -1,52 +1,60 @@
-// Quant and permute in one launch.
+// Quant and permute in one kernel. Its first blocks write padding, and each of the others has a token.
 #pragma once
 
-#include "../launch.cuh"
+#include "../permute/scale_bands.cuh"
 #include "encoder.cuh"
 
 namespace moe_detail::dispatch {
 
 constexpr int most_scatter_warps = 8;
 
-// The first blocks write padding, and each of the others has a token.
 template <typename Encoder>
 static __global__ void __launch_bounds__(most_scatter_warps *warp_size, 4)
-    quant_scatter_kernel(const __grid_constant__ Encoder mover, int padders) {
-    const moe_row_map &map = mover.to.map;
+    quant_scatter_kernel(const __grid_constant__ Encoder mover, const __grid_constant__ moe_row_map map,
+                         unsigned padders) {
     wait_for_predecessor();
-    if (blockIdx.x < unsigned(padders))
-        return write_padding(mover, padders, [&](int expert) {
-            return (map.masked_capacity ? expert * map.masked_capacity : map.offsets[expert]) + map.counts[expert];
-        });
-
-    const token_share share = {int(blockIdx.x - padders), warp_uniform(warp_index()), int(blockDim.x / warp_size)};
-    const int32_t *rows = map.slot_to_row + share.token * map.top_k;
-    const int first_row = lane_index() < map.top_k ? rows[lane_index()] : no_row;
-    // A token with no live slot is never read: on one rank of many, most have none.
-    if (map.top_k <= warp_size && __all_sync(all_lanes, first_row == no_row)) return;
-    mover.deliver(mover.take(share), share, [&](int j) { return j < warp_size ? first_row : rows[j]; }, map.top_k);
+    if (blockIdx.x < padders)
+        return write_padding(map, mover.job.to, map.offsets, map.counts, int(blockIdx.x), int(padders));
+#pragma unroll 1
+    for (unsigned token = blockIdx.x - padders; token < unsigned(map.tokens); token += gridDim.x - padders)
+#pragma unroll 1
+        for (int first = 0; first < map.top_k; first += warp_size) {
+            const int count = min(map.top_k - first, warp_size);
+            const int row = lane_index() < count ? map.slot_to_row[token * map.top_k + first + lane_index()] : -1;
+            // A token with no live slot is never read: on one rank of many, most have none.
+            if (__all_sync(all_lanes, row < 0)) continue;
+            mover.move(int(token), count, [&] { return lane_slot{row, 0}; });
+            if (mover.job.whole_row) __syncthreads(); // before the next amax
+        }
 }
 
 template <typename Encoder>
-static moe_status launch_scatter(const Encoder &mover, moe_launch launch) {
-    constexpr int64_t most_padders = 4096;
-    const moe_row_map &map = mover.to.map;
-    const int64_t trips = moe_ceil_div(mover.stretches(), most_scatter_warps),
-                  warps = moe_ceil_div(mover.stretches(), trips);
-    const int64_t runs = map.experts * padding_runs_of_expert(map);
-    const int64_t tile_clearers = mover.to.scales.layout == MOE_SCALES_TILED ? map.experts : 0;
-    const int padders = int(moe_min(moe_max(moe_ceil_div(runs, warps), tile_clearers), most_padders));
-    return launch_kernel(quant_scatter_kernel<Encoder>, {padders + int64_t(map.tokens), int(warps) * warp_size}, launch,
-                         mover, padders);
+static moe_status launch_scatter(const Encoder &mover, const moe_row_map &map, moe_launch launch) {
+    int multiprocessors = 0;
+    MOE_TRY(multiprocessor_count(&multiprocessors));
+    const unsigned padders = padding_blocks(map, mover.job.to, multiprocessors);
+    const int64_t chunks = moe_ceil_div(mover.job.to.row_bytes, Encoder::chunk_width);
+    const int64_t warps = moe_ceil_div(chunks, moe_ceil_div(chunks, most_scatter_warps));
+    const grid_shape grid = {moe_min(int64_t(padders) + map.tokens, INT32_MAX), int(warps) * warp_size};
+    return launch_kernel(quant_scatter_kernel<Encoder>, grid, launch, mover, map, padders);
 }
 
-// Four strips a warp keep enough loads in flight; misaligned rows take so many accesses that one does. Groups of 16
-// have too few lanes to share out four.
+// With `token_scales`, f32 [tokens, groups], the scales go there first, and a further launch writes them by rows.
 template <typename In, typename Code>
-static moe_status launch_quant_scatter(const moe_quant_params &p, const moe_row_map &map, moe_launch launch) {
-    const encoder<In, Code, 4, true> wide(p, map);
-    return wide.can_serve() ? launch_scatter(wide, launch)
-                            : launch_scatter(encoder<In, Code, 1, false>(p, map), launch);
+static moe_status launch_quant_scatter(const moe_quant_params &p, const moe_row_map &map, void *token_scales,
+                                       moe_launch launch) {
+    encoder_job job = make_encoder_job<Code>(p, map);
+    const expert_rows to = job.to;
+    if (token_scales) {
+        const moe_scales staged = {token_scales, p.scales.group, MOE_SCALES_ROW_MAJOR, 0, 0, to.scales.power_of_two};
+        job.scales = moe_scales_map(&staged, map.tokens, p.width), job.scales_by_token = true, job.to.scales = {};
+    }
+    using plain = encoder<In, Code, 4, true>;
+    const bool is_plain = p.scales.group != 16 && holds_whole_vectors<In, plain::N>(p.in, job.in_stride, p.width) &&
+                          holds_whole_vectors<Code, plain::N>(p.out, to.pitch, p.width);
+    MOE_TRY(is_plain ? launch_scatter(plain{job}, map, launch)
+                     : launch_scatter(encoder<In, Code, 2, false>{job}, map, launch));
+    return token_scales ? launch_scale_bands(map, job.scales, to, launch) : MOE_OK;
 }
 
 } // namespace moe_detail::dispatch

@@ -1,153 +1,196 @@
-// The gather kernel. A thread sums Packs packs of one token, and loads Slots rows of them before it adds any.
+// The gather kernels. A lane sums its vectors of one token, and loads them from several rows before it adds any.
 #pragma once
 
-#include "../access.cuh"
+#include "../ptx/pin.cuh"
 #include "../rows/arithmetic.cuh"
-#include "../rows/slot_window.cuh"
+#include "weight_grads.cuh"
 
-// The rows that a small batch loads at once: one round trip for k up to this. Sweep: 4 8 12 16
-#ifndef MOE_TUNE_GATHER_SLOTS
-#define MOE_TUNE_GATHER_SLOTS 8
-#endif
+#include <initializer_list>
 
 namespace moe_detail {
 
-// `columns` points at this thread's first pack in row 0, with `remaining` elements to the end of the row.
-template <bool Whole, int Slots, typename In, int Packs, int N>
-MOE_DEVICE void accumulate_slots(const staged_slot *slots, int count, const In *columns, int64_t stride, int remaining,
-                                 weave turns, float (&sums)[Packs][N]) {
-    const int step = turns.lanes * N;
+// Adds the first `count` of the lanes' slots. load(row, i) returns the lane's vector i of a row.
+template <int Slots, int Vectors, int N, typename Load>
+MOE_DEVICE void accumulate_slots(lane_slot own, int count, Load load, float (&sums)[Vectors][N]) {
+    static_assert(warp_size % Slots == 0, "the last batch must not wrap round to lane 0");
+    if (own.row < 0) own.weight = -0.0F; // it meets zeros, and adding -0 changes no sum, not even -0
+    int first = 0;
 #pragma unroll 1
-    for (int first = 0; first < count; first += Slots) {
-        staged_slot batch[Slots];
-        packed<In, N> runs[Slots][Packs];
+    do {
+        decltype(load(0, 0)) vectors[Slots][Vectors] = {};
 #pragma unroll
         for (int s = 0; s < Slots; s++) {
-            batch[s] = first + s < count ? slots[first + s] : staged_slot{-1, {}};
-            const In *row = columns + batch[s].row * stride;
-            const int live = batch[s].row < 0 ? 0 : remaining;
+            const int row = __shfl_sync(all_lanes, own.row, first + s);
 #pragma unroll
-            for (int i = 0; i < Packs; i++) runs[s][i] = load_woven<Whole, N>(row + i * step, live - i * step, turns);
+            for (int i = 0; i < Vectors; i++)
+                if (row >= 0) vectors[s][i] = load(row, i);
         }
 #pragma unroll
         for (int s = 0; s < Slots; s++) {
-            if (batch[s].row < 0) continue;
+            const float weight = __shfl_sync(all_lanes, own.weight, first + s);
 #pragma unroll
-            for (int i = 0; i < Packs; i++) accumulate(batch[s].weight, runs[s][i], sums[i]);
+            for (int i = 0; i < Vectors; i++) accumulate(weight, vectors[s][i], sums[i]);
         }
-    }
+    } while ((first += Slots) < count);
 }
 
-// The slots that the window had no room for, straight from the map.
-template <bool Whole, typename Weight, typename In, int Packs, int N>
-MOE_DEVICE void accumulate_overflow(const moe_gather_params &p, int token, int done, const In *columns, int remaining,
-                                    weave turns, float (&sums)[Packs][N]) {
-    const slot_range range = slots_of(p.map, token);
-#pragma unroll 1
-    for (int j = done; j < range.count; j++) {
-        const int column = range.first + j;
-        const staged_slot slot = with_weight<Weight>{p.map, p.weights}(token, column, row_of(p.map, token, column));
-        accumulate_slots<Whole, 1>(&slot, 1, columns, p.in_stride, remaining, turns, sums);
-    }
-}
+// What is added to a vector of sums. `count` is as in load_access.
+template <typename Addend, int N>
+struct addends {
+    packed<Addend, N> addend, residual;
+    float factor;
 
-template <bool Whole, typename Addend, int Packs, int N>
-MOE_DEVICE void load_addend(const moe_gather_params &p, int token, int column, weave turns,
-                            packed<Addend, N> (&runs)[Packs]) {
-    const int remaining = p.addend ? p.width - column : 0, step = turns.lanes * N;
-    const Addend *addend = static_cast<const Addend *>(p.addend) + token * p.addend_stride + column;
+    __device__ __forceinline__ void load(const moe_gather_params &p, unsigned token, int column, int count = N) {
+        if (p.addend) {
+            addend = load_access<N>(static_cast<const Addend *>(p.addend) + token * p.addend_stride + column, count);
+            factor = p.addend_factors ? p.addend_factors[token] : 1.0F;
+        }
+        if (p.residual)
+            residual =
+                load_access<N>(static_cast<const Addend *>(p.residual) + token * p.residual_stride + column, count);
+    }
+
+    __device__ __forceinline__ void add_to(const moe_gather_params &p, float (&sums)[N]) const {
+        if (p.addend) accumulate(factor, addend, sums);
+        if (p.residual) accumulate(1.0F, residual, sums);
+    }
+};
+
+// A lane has eight loads in flight: a vector of eight rows or, where a token has no more than these, four of each.
+constexpr int few_slots = 2;
+
+// Rows of whole vectors, under 4 GB apart, with no scales. Without the launch bounds, ptxas saves registers by
+// spreading the loads among the sums, which makes several trips to memory.
+template <typename In, typename Out, typename Weight, typename Addend, int Vectors>
+static __global__ void __launch_bounds__(plain_threads, Vectors == 1 ? 8 : 5)
+    plain_gather_kernel(const __grid_constant__ moe_gather_params p, unsigned parts) {
+    constexpr int N = common_length<In, Out, Addend>, step = warp_size * N, Slots = 8 / Vectors;
+    const plain_place at = place_plainly<Vectors>(blockIdx.x, parts);
+    const int column = at.vector * N;
+    const unsigned pitch = pinned(unsigned(p.in_stride * sizeof(In)));
+    // A lane past the end of the row reads the last vector again, so that only the row decides whether to load.
+    const char *columns[Vectors];
 #pragma unroll
-    for (int i = 0; i < Packs; i++) runs[i] = load_woven<Whole, N>(addend + i * step, remaining - i * step, turns);
-}
-
-// Conversions between sizes take registers.
-template <typename In, typename Out, typename Addend>
-constexpr int gather_blocks_resident = sizeof(In) > 1 && sizeof(In) == sizeof(Out) && sizeof(In) == sizeof(Addend) ? 5
-                                                                                                                   : 4;
-
-template <typename In, typename Out, typename Weight, typename Addend, bool Whole, int Packs, int Slots>
-static __global__ void __launch_bounds__(tile_threads, (gather_blocks_resident<In, Out, Addend>))
-    gather_kernel(const __grid_constant__ moe_gather_params p, const __grid_constant__ row_tiling tiling, int strand) {
-    constexpr int N = common_pack<In, Out>;
-    constexpr bool early_addend = Packs == 1; // registers are to spare, and latency counts
-    const slot_window window(p.map, tiling, blockIdx.x);
-    const weave turns = {strand, tiling.lanes.value};
-    const int token = window.token(), step = tiling.lanes.value * N;
+    for (int i = 0; i < Vectors; i++)
+        columns[i] =
+            pinned_global(static_cast<const char *>(p.in) + unsigned(min(column + i * step, p.width - N)) * sizeof(In));
     wait_for_predecessor();
 
-    const float in_scale = scale_or_one(p.in_scale), out_multiplier = inverse_or_one(p.out_scale);
-    const float addend_factor = p.addend_factors ? p.addend_factors[token] : 1.0F;
-    const bool overflows = window.stage(0, with_weight<Weight>{p.map, p.weights});
-    if (!window.has_token()) return;
-
-#pragma unroll 1
-    for (int pass = 0; pass < tiling.passes; pass++) {
-        const int column = woven_start<Whole, N>(window.first_pack(pass, Packs) * N, window.lane, turns);
-        const int remaining = p.width - column;
-        packed<Addend, N> addend[Packs];
-        if (early_addend) load_addend<Whole>(p, token, column, turns, addend);
-
-        float sums[Packs][N] = {};
-        const In *columns = static_cast<const In *>(p.in) + column;
-        accumulate_slots<Whole, Slots>(window.slots(), window.count(), columns, p.in_stride, remaining, turns, sums);
-        if (overflows)
-            accumulate_overflow<Whole, Weight>(p, token, tiling.window.value, columns, remaining, turns, sums);
-
-        if (!early_addend) load_addend<Whole>(p, token, column, turns, addend);
-        Out *out = static_cast<Out *>(p.out) + token * p.out_stride + column;
+    const lane_slot own = read_plain_slot<Weight>(p.map, p.weights, at.token);
+    addends<Addend, N> extra[Vectors] = {};
+    const auto load_addends = [&] {
 #pragma unroll
-        for (int i = 0; i < Packs; i++) {
-            multiply_all(multiply(p.factor, in_scale), sums[i]);
-            if (p.addend) accumulate(addend_factor, addend[i], sums[i]);
-            if (p.residual) {
-                const Addend *residual = static_cast<const Addend *>(p.residual) + token * p.residual_stride + column;
-                accumulate(1.0F, load_woven<Whole, N>(residual + i * step, remaining - i * step, turns), sums[i]);
-            }
-            if (p.out_scale) multiply_all(out_multiplier, sums[i]);
-            store_woven<Whole>(out + i * step, pack<Out>(sums[i]), remaining - i * step, turns);
-        }
+        for (int i = 0; i < Vectors; i++)
+            if (column + i * step < p.width) extra[i].load(p, at.token, column + i * step);
+    };
+    if (Vectors == 1) load_addends(); // while there are registers to spare
+
+    float sums[Vectors][N] = {};
+    const auto load = [&](unsigned row, int i) {
+        return load_access<N>(reinterpret_cast<const In *>(columns[i] + uint64_t(row) * pitch));
+    };
+    accumulate_slots<Slots>(own, p.map.top_k, load, sums);
+
+    if (Vectors > 1) load_addends();
+    Out *out = static_cast<Out *>(p.out) + at.token * p.out_stride + column;
+#pragma unroll
+    for (int i = 0; i < Vectors; i++) {
+        if (column + i * step >= p.width) return;
+        multiply_all(p.factor, sums[i]);
+        extra[i].add_to(p, sums[i]);
+        store_access(out + i * step, pack<Out>(sums[i]));
     }
 }
 
-template <typename In, typename Out, typename Weight, typename Addend, bool Whole, int Packs, int Slots>
-static moe_status launch_gather_kernel(const moe_gather_params &p, int multiprocessors, moe_launch launch) {
-    constexpr int N = common_pack<In, Out>;
-    const int64_t strand = moe_min(moe_min(longest_strand<In, N>(p.in, p.in_stride, p.width),
-                                           longest_strand<Out, N>(p.out, p.out_stride, p.width)),
-                                   moe_min(longest_strand<Addend, N>(p.addend, p.addend_stride, p.width),
-                                           longest_strand<Addend, N>(p.residual, p.residual_stride, p.width)));
-    const row_tiling tiling = choose_tiling(p.map, moe_ceil_div(p.width, N * Packs), multiprocessors);
-    return launch_kernel(gather_kernel<In, Out, Weight, Addend, Whole, Packs, Slots>,
-                         {tiling.blocks, tiling.threads, window_bytes(tiling)}, launch, p, tiling, int(strand));
+// Brings each row's weight gradient back to its slot.
+template <typename Weight>
+MOE_DEVICE void gather_weight_grads(const moe_gather_params &p, const slot_reader &slots) {
+    float *grads = p.weight_grads + slots.token * p.weight_grads_stride;
+    clear_weight_grads(slots, p.weights.dense, grads);
+#pragma unroll 1
+    for (unsigned next = slots.first; next < slots.end;) {
+        const slot_batch batch = slots.read(next, p.weights);
+        const float grad = batch.row < 0 ? 0.0F : to_f32(static_cast<const Weight *>(p.row_weight_grads)[batch.row]);
+        store_weight_grads(batch, p.weights.dense, grad, grads);
+    }
+}
+
+// A lane moves `count` elements at a time.
+template <typename In, typename Out, typename Weight, typename Addend>
+static __global__ void __launch_bounds__(general_threads, 3)
+    general_gather_kernel(const __grid_constant__ moe_gather_params p, const general_tiling tiling, int count) {
+    constexpr int N = common_length<In, Out, Addend>, Slots = 4;
+    wait_for_predecessor();
+    const general_place at = place_generally(tiling, blockIdx.x);
+    const slot_reader slots(p.map, at);
+    if (at.token >= unsigned(p.map.tokens)) return;
+    if (p.weight_grads && at.warp == 0) gather_weight_grads<Weight>(p, slots);
+    const float factor = multiply(p.factor, scale_or_one(p.in_scale)), out_multiplier = inverse_or_one(p.out_scale);
+
+    lane_slot own = {};
+    int live = 0;
+    bool holds_all = false; // of the token's live slots, so that later chunks need not read the map
+#pragma unroll 1
+    for (int start = at.warp * warp_size * count; start < p.width; start += at.warps * warp_size * count) {
+        const int column = start + lane_index() * count;
+        const In *columns = static_cast<const In *>(p.in) + min(column, p.width - count);
+        float sums[1][N] = {};
+        unsigned next = slots.first;
+#pragma unroll 1
+        do {
+            if (!holds_all) {
+                const bool is_first = next == slots.first;
+                const slot_batch batch = slots.read(next, p.weights);
+                own = {batch.row, load_weight<Weight>(p.weights, at.token, batch.weight_column)};
+                live = batch.count, holds_all = is_first && next >= slots.end;
+            }
+            accumulate_slots<Slots>(
+                own, live, [&](unsigned row, int) { return load_access<N>(columns + row * p.in_stride, count); }, sums);
+        } while (!holds_all && next < slots.end);
+
+        if (column >= p.width) continue;
+        addends<Addend, N> extra = {};
+        extra.load(p, at.token, column, count);
+        multiply_all(factor, sums[0]);
+        extra.add_to(p, sums[0]);
+        if (p.out_scale) multiply_all(out_multiplier, sums[0]);
+        store_access(static_cast<Out *>(p.out) + at.token * p.out_stride + column, pack<Out>(sums[0]), count);
+    }
+}
+
+// The elements, up to N, that one access can move anywhere in these rows.
+template <typename T, int N>
+static int access_length(const void *rows, int64_t stride, int64_t width) {
+    return int(moe_min(row_access_bytes<T>(rows, stride, width) / int(sizeof(T)), N));
 }
 
 template <typename In, typename Out, typename Weight, typename Addend>
 static moe_status launch_gather(moe_gather_params p, moe_launch launch) {
-    constexpr int N = common_pack<In, Out>, most_sums = 32, bytes_in_flight = 128;
-    constexpr int resident_threads = gather_blocks_resident<In, Out, Addend> * tile_threads;
+    constexpr int N = common_length<In, Out, Addend>;
+    p.weight_grads_stride = moe_stride(p.weight_grads_stride, moe_weights_width(&p.map, p.weights.dense));
     p.weights = resolve_weights(p.map, p.weights);
     p.factor = factor_or_one(p.factor);
-    p.in_stride = moe_stride(p.in_stride, p.width);
-    p.addend_stride = moe_stride(p.addend_stride, p.width);
-    p.residual_stride = moe_stride(p.residual_stride, p.width);
-    p.out_stride = moe_stride(p.out_stride, p.width);
+    for (int64_t *stride : {&p.in_stride, &p.addend_stride, &p.residual_stride, &p.out_stride})
+        *stride = moe_stride(*stride, p.width);
     int multiprocessors = 0;
     MOE_TRY(multiprocessor_count(&multiprocessors));
+    const int count = int(moe_min(
+        moe_min(access_length<In, N>(p.in, p.in_stride, p.width), access_length<Out, N>(p.out, p.out_stride, p.width)),
+        moe_min(access_length<Addend, N>(p.addend, p.addend_stride, p.width),
+                access_length<Addend, N>(p.residual, p.residual_stride, p.width))));
 
-    if (!holds_whole_packs<In, N>(p.in, p.in_stride, p.width) ||
-        !holds_whole_packs<Out, N>(p.out, p.out_stride, p.width) ||
-        !holds_whole_packs<Addend, N>(p.residual, p.residual_stride, p.width) ||
-        !holds_whole_packs<Addend, N>(p.addend, p.addend_stride, p.width))
-        return launch_gather_kernel<In, Out, Weight, Addend, false, 1, 2>(p, multiprocessors, launch);
-
-    // A small batch, or a narrow row, keeps loads in flight by going deep into its slots; a large one by going wide,
-    // which holds for any k.
-    const int64_t packs = p.width / N;
-    if (packs < packs_in_cache_line || p.map.tokens * packs <= int64_t(multiprocessors) * resident_threads)
-        return launch_gather_kernel<In, Out, Weight, Addend, true, 1, MOE_TUNE_GATHER_SLOTS>(p, multiprocessors,
-                                                                                             launch);
-    constexpr int Packs = most_sums / N < 4 ? most_sums / N : 4, Slots = bytes_in_flight / (Packs * N * sizeof(In));
-    return launch_gather_kernel<In, Out, Weight, Addend, true, Packs, Slots>(p, multiprocessors, launch);
+    if constexpr (!is_code<In> && !is_code<Out>) {
+        const plain_tiling plain =
+            tile_plainly(p.map.tokens, moe_ceil_div(p.width, N), multiprocessors, p.map.top_k <= few_slots, true);
+        if (is_plain(p.map, p.weights) && count == N && !p.in_scale && !p.out_scale && !p.weight_grads &&
+            p.in_stride * sizeof(In) <= UINT32_MAX && plain.grid.blocks <= INT32_MAX)
+            return launch_kernel(plain.wide ? plain_gather_kernel<In, Out, Weight, Addend, wide_vectors>
+                                            : plain_gather_kernel<In, Out, Weight, Addend, 1>,
+                                 plain.grid, launch, p, plain.parts);
+    }
+    const general_tiling tiling = tile_generally(p.map, moe_ceil_div(p.width, warp_size * count), multiprocessors);
+    return launch_kernel(general_gather_kernel<In, Out, Weight, Addend>,
+                         {tiling.blocks, general_threads, slot_reader_bytes(p.map)}, launch, p, tiling, count);
 }
 
 } // namespace moe_detail

@@ -1,33 +1,29 @@
 // Chunk reordering. One kernel turns sizes and an order into a row map; permute then moves the rows.
 #pragma once
 
-#include "../rows/slot_window.cuh"
-#include "copy.cuh"
+#include "kernel.cuh"
+
+#include <cub/block/block_scan.cuh>
 
 namespace moe_detail {
 
 constexpr int chunk_threads = 256;
 
-// Replaces each of `values`, none above `limit`, by the sum of it and those before it, capped at `limit`.
+// The whole block replaces each of `values` by the sum of it and those before it, capped at `limit`.
 MOE_DEVICE void capped_running_sums(unsigned *values, int count, unsigned limit) {
-    __shared__ unsigned warp_sums[chunk_threads / warp_size];
-    const int share = (count + chunk_threads - 1) / chunk_threads | 1; // odd, to spread over the banks
-    const int first = min(int(threadIdx.x) * share, count), end = min(first + share, count);
+    using scan = cub::BlockScan<uint64_t, chunk_threads, cub::BLOCK_SCAN_WARP_SCANS>;
+    __shared__ scan::TempStorage storage;
+    uint64_t before = 0;
     __syncthreads();
-    unsigned sum = 0;
-    for (int i = first; i < end; i++) sum = min(sum + values[i], limit);
-#pragma unroll
-    for (int distance = 1; distance < warp_size; distance *= 2) {
-        const unsigned lower = __shfl_up_sync(all_lanes, sum, distance);
-        if (lane_index() >= distance) sum = min(sum + lower, limit);
+#pragma unroll 1
+    for (int first = 0; first < count; first += chunk_threads) {
+        const int i = first + int(threadIdx.x);
+        uint64_t sum = i < count ? values[i] : 0, total = 0;
+        scan(storage).InclusiveSum(sum, sum, total);
+        if (i < count) values[i] = unsigned(moe_min(int64_t(before + sum), limit));
+        before += total;
+        __syncthreads();
     }
-    if (lane_index() == warp_size - 1) warp_sums[warp_index()] = sum;
-    sum = __shfl_up_sync(all_lanes, sum, 1);
-    if (lane_index() == 0) sum = 0;
-    __syncthreads();
-    for (int warp = 0; warp < warp_index(); warp++) sum = min(sum + warp_sums[warp], limit);
-    for (int i = first; i < end; i++) values[i] = sum = min(sum + values[i], limit);
-    __syncthreads();
 }
 
 // The first of the ascending `ends` that is above `row`, or `count`.
@@ -69,7 +65,11 @@ static __global__ void __launch_bounds__(chunk_threads) chunk_map_kernel(moe_reo
     for (unsigned row = blockIdx.x * chunk_threads + threadIdx.x; row < unsigned(p.rows); row += threads) {
         const int chunk = chunk_of_row(in_ends, p.chunks, row);
         const bool moves = chunk < p.chunks && positions[chunk] != nowhere;
-        p.row_map[row] = moves ? int(out_ends[positions[chunk]] - (in_ends[chunk] - row)) : -1;
+        const int destination = moves ? int(out_ends[positions[chunk]] - (in_ends[chunk] - row)) : -1;
+        if (p.row_map)
+            p.row_map[row] = destination;
+        else
+            p.row_id_map[row] = destination;
     }
 }
 
@@ -81,38 +81,12 @@ static moe_status launch_chunk_map(const moe_reorder_chunks_params &p, moe_launc
     return launch_kernel(chunk_map_kernel<Index>, {blocks, chunk_threads, 3 * sizeof(unsigned) * p.chunks}, launch, p);
 }
 
-template <typename T, typename Weight, bool Whole>
-static __global__ void __launch_bounds__(tile_threads)
-    restore_kernel(const __grid_constant__ moe_restore_chunks_params p, const __grid_constant__ copy_tiling tiling) {
-    const tile_place place(tiling, blockIdx.x);
-    wait_for_predecessor();
-    if (place.tile_token >= min(tiling.tokens.value, p.rows - place.first_token)) return;
-
-    const int row = place.first_token + place.tile_token, source = p.row_map[row];
-    const bool live = in_range(source, p.rows);
-#pragma unroll 1
-    for (int pass = 0; pass < tiling.passes; pass++) {
-        auto piece = piece_in_tile<Whole>(place, tiling, pass, p.width * int(sizeof(T)));
-        if (live) piece.load(static_cast<const T *>(p.in) + source * p.in_stride);
-        piece.store(static_cast<T *>(p.out) + row * p.out_stride);
-    }
-    if (p.out_weights && place.first_pack(0, 1) == 0)
-        static_cast<Weight *>(p.out_weights)[row] =
-            live ? static_cast<const Weight *>(p.in_weights)[source] : from_f32<Weight>(0);
-}
-
 // A row map is the map of a permute with one slot a token.
-static inline moe_row_map single_slot_map(const int32_t *row_map, int rows) {
-    moe_row_map map = {};
-    map.tokens = map.rows = rows;
-    map.slot_to_row = row_map;
-    map.top_k = 1;
-    return map;
-}
-
-static inline moe_permute_params chunk_permute(const moe_reorder_chunks_params &p) {
+static inline moe_permute_params chunk_permute(const moe_restore_chunks_params &p) {
     moe_permute_params permute = {};
-    permute.map = single_slot_map(p.row_map, p.rows);
+    permute.map.tokens = permute.map.rows = p.rows;
+    permute.map.slot_to_row = p.row_map, permute.map.top_k = p.row_map ? 1 : 0;
+    permute.map.row_id_map = p.row_id_map, permute.map.experts = 1;
     permute.width = p.width;
     permute.in = p.in, permute.in_stride = p.in_stride;
     permute.out = p.out, permute.out_stride = p.out_stride;
@@ -120,17 +94,32 @@ static inline moe_permute_params chunk_permute(const moe_reorder_chunks_params &
     return permute;
 }
 
+// Runs such a permute backwards: each row of the output reads the row that the map names.
+template <typename Weight>
+static __global__ void __launch_bounds__(general_threads)
+    restore_kernel(const __grid_constant__ permute_job job, const general_tiling tiling) {
+    const general_place at = place_generally(tiling, blockIdx.x);
+    wait_for_predecessor();
+    if (at.token >= unsigned(job.map.rows)) return;
+    const int64_t source = job.map.row_id_map ? job.map.row_id_map[at.token] : job.map.slot_to_row[at.token];
+    const bool live = uint64_t(source) < uint64_t(job.map.rows);
+
+    for_each_chunk(job.to, at, [&](row_chunk chunk) {
+        if (live) chunk.load(job.in + source * job.in_pitch);
+        chunk.store(job.to.row(int(at.token)), [](const byte_vector &bytes) { return bytes; });
+    });
+    if (job.to.weights && at.warp == 0 && lane_index() == 0)
+        static_cast<Weight *>(job.to.weights)[at.token] =
+            live ? static_cast<const Weight *>(job.weights.data)[source] : from_f32<Weight>(0);
+}
+
 template <typename T, typename Weight>
-static moe_status launch_restore(moe_restore_chunks_params p, moe_launch launch) {
-    p.in_stride = moe_stride(p.in_stride, p.width);
-    p.out_stride = moe_stride(p.out_stride, p.width);
+static moe_status launch_restore(const moe_restore_chunks_params &p, moe_launch launch) {
+    const permute_job job = make_permute_job<T, Weight>(chunk_permute(p));
     int multiprocessors = 0;
     MOE_TRY(multiprocessor_count(&multiprocessors));
-    const int access = copy_access<T>(p.in, p.in_stride, p.out, p.out_stride, p.width);
-    const copy_tiling tiling =
-        tile_copy(single_slot_map(p.row_map, p.rows), p.width * int64_t(sizeof(T)), access, multiprocessors);
-    return launch_kernel(access == widest_access ? restore_kernel<T, Weight, true> : restore_kernel<T, Weight, false>,
-                         {tiling.blocks, tiling.threads}, launch, p, tiling);
+    const general_tiling tiling = tile_generally(job.map, chunks_of_row(job.to), multiprocessors);
+    return launch_kernel(restore_kernel<Weight>, {tiling.blocks, general_threads}, launch, job, tiling);
 }
 
 } // namespace moe_detail

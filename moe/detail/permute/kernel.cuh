@@ -1,110 +1,190 @@
-// The permute kernel. Its first blocks write bands of scales, the next write padding, and the rest copy tokens.
+// The permute kernels. Their first blocks write padding, and the others read a chunk once and store it in each row.
 #pragma once
 
-#include "copy.cuh"
+#include "../ptx/cache.cuh"
+#include "../ptx/pin.cuh"
+#include "../rows/slot_reader.cuh"
 #include "scale_bands.cuh"
 
 namespace moe_detail {
 
-template <typename T, typename Weight, bool Whole>
-MOE_DEVICE void write_padding_row(const moe_permute_params &p, const moe_scale_map &scales, int row) {
-    zero_row<Whole>(static_cast<T *>(p.out) + row * p.out_stride, p.width * int(sizeof(T)), lane_index(), warp_size);
-    if (p.row_weights && lane_index() == 0) static_cast<Weight *>(p.row_weights)[row] = from_f32<Weight>(0);
-    if (!scales.data || scales.layout != MOE_SCALES_ROW_MAJOR) return;
-    for (int column = lane_index(); column < scales.groups; column += warp_size)
-        *row_scale_word(p.map, scales, row, column) = padding_word<T>(scales, column);
+template <typename T>
+constexpr bool is_float = is_same<T, float> || is_same<T, __half> || is_same<T, __nv_bfloat16>;
+
+template <typename T, typename Weight>
+constexpr moe_permute_types permute_types = {alignof(T), sizeof(Weight), is_float<T>};
+
+struct permute_job {
+    moe_row_map map;
+    moe_slot_weights weights;
+    const uint8_t *in;
+    int64_t in_pitch;
+    moe_scale_map in_scales;
+    expert_rows to; // its `access` suits `in` too
+    bool apply_weights, zero_unweighted;
+};
+
+template <typename T, typename Weight>
+static permute_job make_permute_job(const moe_permute_params &p) {
+    static_assert(sizeof(T) <= widest_access, "larger elements move as several smaller ones");
+    permute_job job = {};
+    job.map = p.map, job.weights = resolve_weights(p.map, p.weights);
+    job.in = static_cast<const uint8_t *>(p.in), job.in_pitch = moe_stride(p.in_stride, p.width) * int64_t(sizeof(T));
+    job.to = make_expert_rows<T>(p.map, p.out, p.out_stride, p.width, p.out_scales);
+    job.to.access = int(moe_min(job.to.access, row_access_bytes<T>(p.in, p.in_stride, p.width)));
+    job.to.weights = p.row_weights, job.to.weight_bytes = sizeof(Weight);
+    if (p.out_scales.data) job.in_scales = moe_scales_map(&p.in_scales, p.map.tokens, p.width);
+    job.to.scales.power_of_two = job.in_scales.power_of_two;
+    job.apply_weights = p.apply_weights, job.zero_unweighted = p.zero_unweighted;
+    return job;
 }
 
-// The weights and row-major scales of a token's rows, shared among all the threads and passes that it has.
-template <typename Weight>
-MOE_DEVICE void carry_with_token(const moe_permute_params &p, const scale_route &scales, const slot_window &window,
-                                 int pass) {
-    const staged_slot *slots = window.slots();
-    const int count = window.count();
-    const int thread = window.first_pack(pass, 1);
-    const int threads = window.tiling.parts * window.tiling.passes * window.tiling.lanes.value;
-    if (p.row_weights)
-#pragma unroll 1
-        for (int j = thread; j < count; j += threads)
-            if (slots[j].row >= 0)
-                static_cast<Weight *>(p.row_weights)[slots[j].row] = from_f32<Weight>(slots[j].weight);
-    if (!scales.out.data || scales.out.layout != MOE_SCALES_ROW_MAJOR) return;
-#pragma unroll 1
-    for (int column = thread; column < scales.out.groups; column += threads) {
-        const uint32_t word = carried_word(scales, window.token(), column);
-#pragma unroll 1
-        for (int j = 0; j < count; j++)
-            if (slots[j].row >= 0) *row_scale_word(p.map, scales.out, slots[j].row, column) = word;
-    }
-}
-
-template <typename T, bool Whole, int Packs>
-MOE_DEVICE void store_to_slots(const moe_permute_params &p, const slot_window &window,
-                               const row_piece<Whole, Packs> &piece) {
-    const auto for_each_row = [&, count = window.count()](auto store) {
-#pragma unroll 1
-        for (int j = 0; j < count; j++) {
-            const staged_slot slot = window.slots()[j];
-            if (slot.row >= 0) store(static_cast<T *>(p.out) + slot.row * p.out_stride, slot.weight);
-        }
-    };
-    if (!p.apply_weights) return for_each_row([&](T *row, float) { piece.store(row); });
-    // A pack at a time: widening them all would cost the plain copy its occupancy.
+// What a row gets of its token's vector. A weight multiplies in f32, with one rounding.
+template <typename T>
+MOE_DEVICE byte_vector weighted(const permute_job &job, byte_vector bytes, float weight) {
+    if (job.zero_unweighted && __float_as_uint(weight) << 1 == 0) return {};
     if constexpr (is_float<T>) {
-#pragma unroll
-        for (int i = 0; i < Packs; i++) {
-            const row_piece<Whole, 1> one = {
-                piece.offset + i * piece.step, 0, piece.row_bytes, piece.turns, {piece.packs[i]}};
-            for_each_row([&](T *row, float weight) { one.template times<T>(weight).store(row); });
-        }
+        if (!job.apply_weights) return bytes;
+        packed<T, vector_length<T>> values;
+        memcpy(&values, &bytes, sizeof values);
+        values = multiplied<T>(values, weight);
+        memcpy(&bytes, &values, sizeof bytes);
     }
+    return bytes;
 }
 
-template <typename T, typename Weight, bool Whole>
-static __global__ void __launch_bounds__(column_threads, column_blocks_resident)
-    permute_kernel(const __grid_constant__ moe_permute_params p, const __grid_constant__ copy_tiling tiling,
-                   const __grid_constant__ band_route scales, int padders) {
-    const int block = int(blockIdx.x) - scales.blocks;
-    wait_for_predecessor();
-    if (block < 0) return carry_scale_bands<T>(p.map, scales, int(blockIdx.x));
-    if (block < padders)
-        return for_each_padding_row(p.map, block, padders,
-                                    [&](int row) { write_padding_row<T, Weight, Whole>(p, scales.out, row); });
+struct plain_permute_grid {
+    unsigned padders, parts;
+    bool carries;
+};
 
-    const slot_window window(p.map, tiling, block - padders);
-    window.for_each(with_weight<Weight>{p.map, p.weights}, [&] {
-        // A token with no live slot is never read: on one rank of many, most have none.
-        const int passes = window.any_live() ? tiling.passes : 0;
-#pragma unroll 1
-        for (int pass = 0; pass < passes; pass++) {
-            auto piece = piece_in_tile<Whole>(window, tiling, pass, p.width * int(sizeof(T)));
-            piece.load(static_cast<const T *>(p.in) + window.token() * p.in_stride);
-            store_to_slots<T>(p, window, piece);
-            carry_with_token<Weight>(p, scales, window, pass);
-        }
+// Rows of whole vectors, under 4 GB apart, that are copied as they are.
+template <typename Weight, int Vectors>
+static __global__ void __launch_bounds__(plain_threads, 10)
+    plain_permute_kernel(const __grid_constant__ permute_job job, const plain_permute_grid grid) {
+    constexpr int step = warp_size * widest_access;
+    if (blockIdx.x < grid.padders) {
+        wait_for_predecessor();
+        return write_padding(job.map, job.to, job.map.offsets, job.map.counts, int(blockIdx.x), int(grid.padders));
+    }
+    const plain_place at = place_plainly<Vectors>(blockIdx.x - grid.padders, grid.parts);
+    const int offset = at.vector * widest_access, remaining = job.to.row_bytes - offset;
+    const uint8_t *source = job.in + uint64_t(at.token) * unsigned(job.in_pitch) + unsigned(offset);
+    // The load must wait for the map, since a token with no live slot is not read: on one rank of many, most have none.
+    if (Vectors == 1 && remaining > 0) prefetch_to_l2(source);
+    wait_for_predecessor();
+
+    const int lane_row = read_plain_slot<Weight>(job.map, {}, at.token).row;
+    if (__all_sync(all_lanes, lane_row < 0)) return;
+    uint4 vectors[Vectors];
+#pragma unroll
+    for (int i = 0; i < Vectors; i++)
+        if (i * step < remaining) vectors[i] = *reinterpret_cast<const uint4 *>(source + i * step);
+    uint8_t *columns = pinned_global(job.to.data + unsigned(offset));
+    const unsigned pitch = pinned(unsigned(job.to.pitch));
+    for_each_row<8 / Vectors>(lane_row, job.map.top_k, [&](int, int row) {
+        uint8_t *destination = columns + uint64_t(unsigned(row)) * pitch;
+#pragma unroll
+        for (int i = 0; i < Vectors; i++)
+            if (i * step < remaining) __stcs(reinterpret_cast<uint4 *>(destination + i * step), vectors[i]);
     });
+
+    if (!grid.carries) return;
+    const float weight = at.thread < job.map.top_k ? load_weight<Weight>(job.weights, at.token, at.thread) : 0.0F;
+    carry_weights_and_scales<Weight>(job.to, job.in_scales, int(at.token), lane_row, weight, job.map.top_k, at.thread,
+                                     int(grid.parts * blockDim.x));
+}
+
+// A lane's share of a chunk in the general kernels: a few accesses of any one size. It starts as zeros.
+struct row_chunk {
+    static constexpr int accesses = 4;
+    int offset, remaining, access; // in bytes
+    byte_vector vectors[accesses];
+
+    __device__ __forceinline__ void load(const uint8_t *row) {
+#pragma unroll
+        for (int i = 0; i < accesses; i++)
+            if (const int at = i * warp_size * access; at < remaining)
+                vectors[i] = load_access<widest_access>(row + offset + at, access);
+    }
+
+    template <typename Transform>
+    __device__ __forceinline__ void store(uint8_t *row, Transform transform) const {
+#pragma unroll
+        for (int i = 0; i < accesses; i++)
+            if (const int at = i * warp_size * access; at < remaining)
+                store_access(row + offset + at, transform(vectors[i]), access);
+    }
+};
+
+MOE_INLINE int chunk_bytes(const expert_rows &to) { return row_chunk::accesses * warp_size * to.access; }
+static inline int64_t chunks_of_row(const expert_rows &to) { return moe_ceil_div(to.row_bytes, chunk_bytes(to)); }
+
+template <typename Visit>
+MOE_DEVICE void for_each_chunk(const expert_rows &to, const general_place &at, Visit visit) {
+#pragma unroll 1
+    for (int start = at.warp * chunk_bytes(to); start < to.row_bytes; start += at.warps * chunk_bytes(to)) {
+        const int offset = start + lane_index() * to.access;
+        visit(row_chunk{offset, to.row_bytes - offset, to.access, {}});
+    }
 }
 
 template <typename T, typename Weight>
-static moe_status launch_permute(moe_permute_params p, moe_launch launch) {
-    p.weights = resolve_weights(p.map, p.weights);
-    p.in_stride = moe_stride(p.in_stride, p.width);
-    p.out_stride = moe_stride(p.out_stride, p.width);
+static __global__ void __launch_bounds__(general_threads, 3)
+    general_permute_kernel(const __grid_constant__ permute_job job, const general_tiling tiling, unsigned padders) {
+    wait_for_predecessor();
+    if (blockIdx.x < padders)
+        return write_padding(job.map, job.to, job.map.offsets, job.map.counts, int(blockIdx.x), int(padders));
+    const general_place at = place_generally(tiling, blockIdx.x - padders);
+    const slot_reader slots(job.map, at);
+
+#pragma unroll 1
+    for (unsigned next = slots.first; next < slots.end;) {
+        const slot_batch batch = slots.read(next, job.weights);
+        if (batch.count == 0) return;
+        const float lane_weight = load_weight<Weight>(job.weights, at.token, batch.weight_column);
+        for_each_chunk(job.to, at, [&](row_chunk chunk) {
+            chunk.load(job.in + at.token * job.in_pitch);
+            for_each_row<1>(batch.row, batch.count, [&](int j, int row) {
+                const float weight = __shfl_sync(all_lanes, lane_weight, j);
+                chunk.store(job.to.row(row), [&](const byte_vector &bytes) { return weighted<T>(job, bytes, weight); });
+            });
+        });
+        carry_weights_and_scales<Weight>(job.to, job.in_scales, int(at.token), batch.row, lane_weight, batch.count,
+                                         at.warp * warp_size + lane_index(), at.warps * warp_size);
+    }
+}
+
+template <typename T, typename Weight>
+static moe_status launch_permute_rows(const permute_job &job, moe_launch launch) {
+    const expert_rows &to = job.to;
     int multiprocessors = 0;
     MOE_TRY(multiprocessor_count(&multiprocessors));
-    band_route scales;
-    MOE_TRY(route_bands(p, &scales));
+    const unsigned padders = padding_blocks(job.map, to, multiprocessors);
 
-    const int access = copy_access<T>(p.in, p.in_stride, p.out, p.out_stride, p.width);
-    // Few blocks are resident beside a column of scales, so they are larger.
-    const int threads = scales.by_column ? column_threads : tile_threads;
-    const copy_tiling tiling = tile_copy(p.map, p.width * int64_t(sizeof(T)), access, multiprocessors, threads);
-    const int padders = padding_blocks(p.map, multiprocessors);
-    const grid_shape grid = {scales.blocks + padders + tiling.blocks,
-                             scales.blocks + padders > 0 ? threads : tiling.threads,
-                             size_t(moe_max(window_bytes(tiling), band_shared_bytes(p.map, scales)))};
-    return launch_kernel(access == widest_access ? permute_kernel<T, Weight, true> : permute_kernel<T, Weight, false>,
-                         grid, launch, p, tiling, scales, padders);
+    plain_tiling plain =
+        tile_plainly(job.map.tokens, moe_ceil_div(to.row_bytes, widest_access), multiprocessors, true, !padders);
+    plain.grid.blocks += padders;
+    if (is_plain(job.map, job.weights) && to.access == widest_access && !job.apply_weights && !job.zero_unweighted &&
+        (job.in_pitch | to.pitch) <= UINT32_MAX && plain.grid.blocks <= INT32_MAX) {
+        return launch_kernel(plain.wide ? plain_permute_kernel<Weight, wide_vectors> : plain_permute_kernel<Weight, 1>,
+                             plain.grid, launch, job,
+                             plain_permute_grid{padders, plain.parts, to.weights || to.scales.data});
+    }
+    const general_tiling tiling = tile_generally(job.map, chunks_of_row(to), multiprocessors);
+    return launch_kernel(general_permute_kernel<T, Weight>,
+                         {padders + tiling.blocks, general_threads, slot_reader_bytes(job.map)}, launch, job, tiling,
+                         padders);
+}
+
+template <typename T, typename Weight>
+static moe_status launch_permute(const moe_permute_params &p, moe_launch launch) {
+    permute_job job = make_permute_job<T, Weight>(p);
+    if (writes_scale_bands(job.map, job.to.scales)) {
+        MOE_TRY(launch_scale_bands(job.map, job.in_scales, job.to, launch));
+        job.to.scales = {};
+    }
+    return launch_permute_rows<T, Weight>(job, launch);
 }
 
 } // namespace moe_detail

@@ -1,200 +1,138 @@
-// Scales that are not written row-major. Neighbouring rows then share a sector, though their tokens lie far apart. So
-// blocks of their own write them, a band of rows at a time, through shared memory.
+// Scales that are not written row-major. Neighbouring rows then share a sector, though their tokens lie far apart, so
+// a token that wrote its own would ask for eight times the bytes. A large batch writes them by rows instead, in a
+// launch of its own: a band of 128 rows at a time, of which each column is contiguous in all these layouts.
 #pragma once
 
-#include "../ptx/cp_async.cuh"
-#include "../rows/padding.cuh"
-#include "../rows/slot_window.cuh"
-#include "scales.cuh"
-
-// The most shared memory spent on holding a whole column of source scales. It saves sectors that L2 would serve, and
-// costs every block of the launch occupancy. Sweep: 0 32768 65536
-#ifndef MOE_TUNE_PERMUTE_COLUMN_BYTES
-#define MOE_TUNE_PERMUTE_COLUMN_BYTES 65536
-#endif
+#include "../launch.cuh"
+#include "scatter.cuh"
 
 namespace moe_detail {
 
-// In each of these layouts, one column of a band is contiguous.
 constexpr int band_rows = MOE_SCALE_TILE_ROWS;
+constexpr int transposed_columns = warp_size; // of the source, in a block that transposes
+constexpr int column_threads = 1024;
 
-constexpr int staged_columns = 32; // of `in`, in a block that works by rows
-constexpr int column_threads = 256, column_blocks_resident = 3;
-constexpr int column_bands = 4; // that a warp has in flight
+// Below this, a launch costs more than the sectors do.
+constexpr int fewest_band_tokens = 256;
 
-struct band_route : scale_route {
-    int blocks;
-    int parts;      // the blocks that share a column, or a set of staged_columns
-    bool by_column; // a block holds one column of `in` for all tokens
-};
-
-// Rows counted from their expert's first in the masked layout; otherwise the expert is 0.
-struct row_band {
-    int expert, first;
-    int rows; // live or padding, from `first` on: there may be none, or more than a band holds
-};
-
-// The end of a matrix's live and padding rows.
-MOE_DEVICE int bands_end(const moe_row_map &map, int expert) {
-    int64_t end = map.rows - int64_t(expert) * map.masked_capacity;
-    if (map.masked_capacity)
-        end = moe_min(end, moe_min(padded_count(map, expert), map.masked_capacity));
-    else if (map.offsets && map.experts > 0)
-        end = moe_min(end, map.offsets[map.experts]);
-    return int(moe_max(end, 0));
-}
-
-// Visits the first of every `bands` bands in this worker's share.
-template <typename Visit>
-MOE_DEVICE void for_each_band(const moe_row_map &map, int bands, int worker, int workers, Visit visit) {
-    const int matrices = map.masked_capacity ? map.experts : 1, sharers = max(workers / matrices, 1);
-    const int step = bands * band_rows;
-#pragma unroll 1
-    for (int job = worker; job < matrices * sharers; job += workers) {
-        const int expert = job % matrices, end = bands_end(map, expert);
-#pragma unroll 1
-        for (unsigned first = job / matrices * step; first < unsigned(end); first += sharers * step)
-            visit(row_band{expert, int(first), end - int(first)});
-    }
+static inline bool writes_scale_bands(const moe_row_map &map, const moe_scale_map &out) {
+    return out.layout != MOE_SCALES_ROW_MAJOR && map.tokens >= fewest_band_tokens;
 }
 
 // The row of a band whose word is the `place`th in memory.
-MOE_DEVICE int band_row(const moe_scale_map &scales, int place) {
+MOE_DEVICE int row_in_band(const moe_scale_map &scales, int place) {
     return scales.layout == MOE_SCALES_TILED ? place / 4 + place % 4 * 32 : place;
 }
 
-// Out of range if the row has none.
-MOE_DEVICE int band_token(const moe_row_map &map, row_band band, int row) {
-    return row < band.rows ? map.row_to_token[band.expert * map.masked_capacity + band.first + row] : -1;
-}
+// A thread's row of a band.
+struct band_row {
+    uint32_t *words; // its word in column 0; null if the row is left alone
+    int token;       // -1 if it has none
+    bool is_padding; // else, with no token, it only fills its expert's last tile, and gets zeros
 
-// A row with no token may be padding, or fill an expert's last tile, whose sectors are thus written only once.
-struct tokenless_row {
-    bool is_written, is_padding;
+    __device__ uint32_t filler(const expert_rows &to, int column) const {
+        return is_padding ? to.padding_word(column) : 0;
+    }
 };
 
-MOE_DEVICE tokenless_row without_token(const moe_row_map &map, const moe_scale_map &out, bool inside) {
-    return {inside ? map.alignment > 1 : map.masked_capacity && out.layout == MOE_SCALES_TILED, inside};
+// A worker is 128 threads. It calls visit(band_row) for its share of the bands that hold live or padding rows.
+template <typename Visit>
+MOE_DEVICE void for_each_band(const moe_row_map &map, const expert_rows &to, int worker, int workers, Visit visit) {
+    const int matrices = map.masked_capacity ? map.experts : 1, sharers = max(workers / matrices, 1);
+    const int place = int(threadIdx.x % band_rows);
+    const bool fills_tiles = map.masked_capacity && to.scales.layout == MOE_SCALES_TILED;
+#pragma unroll 1
+    for (int job = worker; job < matrices * sharers; job += workers) {
+        const int expert = job % matrices;
+        const unsigned end = map.masked_capacity              ? masked_rows(map, expert, map.counts[expert])
+                             : map.offsets && map.experts > 0 ? max(min(map.offsets[map.experts], map.rows), 0)
+                                                              : map.rows;
+#pragma unroll 1
+        for (unsigned first = job / matrices * band_rows; first < end; first += sharers * band_rows) {
+            const unsigned row = first + row_in_band(to.scales, place);
+            const int token = row < end ? map.row_to_token[expert * map.masked_capacity + row] : -1;
+            const bool live = in_range(token, map.tokens),
+                       written = row < end ? live || map.alignment > 1 : fills_tiles;
+            visit(band_row{written ? scale_word(to.scales, expert, int(first), 0) + place : nullptr, live ? token : -1,
+                           row < end});
+        }
+    }
+    if (!map.masked_capacity && blockIdx.x == 0)
+        clear_tile_padding(to.scales, 0, map.rows, int(threadIdx.x), int(blockDim.x));
 }
 
-// Reads each row's words side by side, as a row-major source holds them, and writes them transposed.
-template <typename T>
-MOE_DEVICE void carry_by_rows(const moe_row_map &map, const band_route &route, int first_source, int part) {
-    static_assert(tile_threads == band_rows, "a thread writes one row");
-    constexpr int pitch = staged_columns + 1;
-    int *tokens = dynamic_shared<int>();
-    uint32_t *words = dynamic_shared() + band_rows;
-    const int place = int(threadIdx.x), source = first_source + lane_index();
-    const int in_groups = moe_scales_are_bytes(route.in.layout) ? 4 : 1,
-              out_shift = moe_scales_are_bytes(route.out.layout) ? 2 : 0;
-    const int first_column = first_source * in_groups >> out_shift;
-    const int end_column = min((first_source + staged_columns) * in_groups >> out_shift, scale_columns(route.out));
+// A warp reads each of its rows' words side by side, as a row-major source holds them, and writes them transposed.
+template <int Threads = band_rows>
+static __global__ void __launch_bounds__(Threads)
+    transpose_scales_kernel(const __grid_constant__ moe_row_map map, const __grid_constant__ moe_scale_map in,
+                            const __grid_constant__ expert_rows to, int parts) {
+    __shared__ uint32_t tile[Threads][transposed_columns + 1];
+    const int first_source = int(blockIdx.x) / parts * transposed_columns, source = first_source + lane_index();
+    const int in_groups = moe_scales_are_bytes(in.layout) ? 4 : 1;
+    const int out_groups = moe_scales_are_bytes(to.scales.layout) ? 4 : 1;
+    const int end_column = min((first_source + transposed_columns) * in_groups / out_groups, scale_columns(to.scales));
+    wait_for_predecessor();
 
-    for_each_band(map, 1, part, route.parts, [&](row_band band) {
-        const int row = band_row(route.out, place), token = tokens[place] = band_token(map, band, row);
+    for_each_band(map, to, int(blockIdx.x) % parts, parts, [&](const band_row &row) {
+        uint32_t words[warp_size] = {};
+#pragma unroll
+        for (int i = 0; i < warp_size; i++)
+            if (const int token = __shfl_sync(all_lanes, row.token, i); token >= 0 && source < scale_columns(in))
+                words[i] = *scale_word(in, 0, token, source);
+#pragma unroll
+        for (int i = 0; i < warp_size; i++) tile[warp_index() * warp_size + i][lane_index()] = words[i];
         __syncwarp();
-#pragma unroll 4
-        for (int i = place - lane_index(); i < place - lane_index() + warp_size; i++)
-            if (in_range(tokens[i], map.tokens) && source < scale_columns(route.in))
-                cp_async<4>(shared_address(words + i * pitch + lane_index()),
-                            scale_word(route.in, 0, tokens[i], source));
-        cp_async_commit();
-        cp_async_wait<0>();
-        __syncwarp();
-
-        const bool live = in_range(token, map.tokens);
-        const tokenless_row filler = without_token(map, route.out, row < band.rows);
+        const auto staged = [&](int column) { return tile[threadIdx.x][column - first_source]; };
 #pragma unroll 1
-        for (int column = first_column; column < end_column && (live || filler.is_written); column++) {
-            uint32_t word = filler.is_padding ? padding_word<T>(route.out, column) : 0;
-            if (live)
-                word = converted_word(route, column, [&](int c) { return words[place * pitch + c - first_source]; });
-            scale_word(route.out, band.expert, band.first, column)[place] = word;
-        }
+        for (int column = first_source * in_groups / out_groups; row.words && column < end_column; column++)
+            row.words[column * to.scales.column_step] =
+                row.token < 0 ? row.filler(to, column) : converted_word(in, to.scales, column, staged);
         __syncwarp();
     });
 }
 
-MOE_DEVICE void stage_column(const moe_scale_map &in, int tokens, int column, uint32_t *words) {
-    const int place = int(threadIdx.x % band_rows), row = band_row(in, place);
-#pragma unroll 1
-    for (int first = int(threadIdx.x) - place; first + row < tokens; first += column_threads)
-        cp_async<4>(shared_address(words + first + row), scale_word(in, 0, first, column) + place);
-    cp_async_commit();
-    cp_async_wait<0>();
-    __syncthreads();
-}
-
-// Where neighbouring tokens share a source sector, a column is read once and then picked from in shared memory.
-template <typename T>
-MOE_DEVICE void carry_by_column(const moe_row_map &map, const band_route &route, int column, int part) {
-    constexpr int warps = column_threads / warp_size, lane_rows = band_rows / warp_size;
+// Where neighbouring tokens share a source sector, a block reads one whole column, and picks from it in shared memory.
+template <int Threads = column_threads>
+static __global__ void __launch_bounds__(Threads)
+    pick_scales_kernel(const __grid_constant__ moe_row_map map, const __grid_constant__ moe_scale_map in,
+                       const __grid_constant__ expert_rows to, int parts) {
+    constexpr int workers = Threads / band_rows;
+    const int column = int(blockIdx.x) / parts, place = int(threadIdx.x % band_rows), own = row_in_band(in, place);
     uint32_t *words = dynamic_shared();
-    stage_column(route.in, map.tokens, column, words);
-    const uint32_t padding = padding_word<T>(route.out, column);
-    const auto row_at = [&](int b, int i) { return b * band_rows + band_row(route.out, i * warp_size + lane_index()); };
+    wait_for_predecessor();
+    for (int first = int(threadIdx.x) - place; first + own < map.tokens; first += Threads)
+        words[first + own] = scale_word(in, 0, first, column)[place];
+    __syncthreads();
 
-    for_each_band(map, column_bands, part * warps + warp_index(), route.parts * warps, [&](row_band bands) {
-        int tokens[column_bands][lane_rows];
-#pragma unroll
-        for (int b = 0; b < column_bands; b++)
-#pragma unroll
-            for (int i = 0; i < lane_rows; i++) tokens[b][i] = band_token(map, bands, row_at(b, i));
-#pragma unroll
-        for (int b = 0; b < column_bands; b++) {
-            if (b * band_rows >= bands.rows) break;
-            uint32_t *line = scale_word(route.out, bands.expert, bands.first + b * band_rows, column) + lane_index();
-#pragma unroll
-            for (int i = 0; i < lane_rows; i++) {
-                const bool live = in_range(tokens[b][i], map.tokens);
-                const tokenless_row filler = without_token(map, route.out, row_at(b, i) < bands.rows);
-                const uint32_t word = live ? words[tokens[b][i]] : filler.is_padding ? padding : 0;
-                if (live || filler.is_written) line[i * warp_size] = word;
-            }
-        }
+    const int worker = int(blockIdx.x) % parts * workers + int(threadIdx.x / band_rows);
+    for_each_band(map, to, worker, parts * workers, [&](const band_row &row) {
+        if (row.words)
+            row.words[column * to.scales.column_step] = row.token < 0 ? row.filler(to, column) : words[row.token];
     });
 }
 
-template <typename T>
-MOE_DEVICE void carry_scale_bands(const moe_row_map &map, const band_route &route, int block) {
-    const int set = block / route.parts, part = block % route.parts;
-    if (route.by_column)
-        carry_by_column<T>(map, route, set, part);
-    else
-        carry_by_rows<T>(map, route, set * staged_columns, part);
-    if (block == 0 && !map.masked_capacity)
-        clear_tile_padding(route.out, 0, map.rows, int(threadIdx.x), int(blockDim.x));
-}
-
-static inline size_t band_shared_bytes(const moe_row_map &map, const band_route &route) {
-    if (route.blocks == 0) return 0;
-    return sizeof(uint32_t) * (route.by_column ? map.tokens : band_rows * (staged_columns + 2));
-}
-
-static inline moe_status route_bands(const moe_permute_params &p, band_route *route) {
-    constexpr int fewest_column_tokens = 256, column_reuse = 4, most_experts_of_block = 32, most_parts = 1024;
-    const moe_row_map &map = p.map;
-    *route = {scale_maps_of(p), 0, 0, false};
-    if (route->out.layout == MOE_SCALES_ROW_MAJOR) return MOE_OK;
-
+// Writes all of to.scales, padding included, from a scale for each token. It needs map.row_to_token. This and its
+// kernels are templates so that only their callers compile them.
+template <typename Rows = expert_rows>
+static moe_status launch_scale_bands(const moe_row_map &map, const moe_scale_map &in, const Rows &to,
+                                     moe_launch launch) {
+    constexpr int most_column_tokens = 16384, column_reuse = 4, most_parts = 1024;
     // The slots bound the live rows, where the capacity may be far larger.
-    const int64_t slots = map.tokens * mean_slots(map), masked_experts = map.masked_capacity ? map.experts : 0;
+    const int64_t slots = map.token_offsets ? map.slots : int64_t(map.tokens) * moe_weights_width(&map, false);
     const int64_t rows = moe_min(map.rows, slots + moe_min(slots, map.experts) * moe_max(map.alignment - 1, 0));
-    const int64_t column_parts = moe_max(rows / (int64_t(column_reuse) * map.tokens), 1);
+    const int64_t masked_experts = map.masked_capacity ? map.experts : 0, columns = scale_columns(in);
 
-    int shared_bytes = 0;
-    MOE_TRY(device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, &shared_bytes));
-    const int64_t most_tokens = moe_min(MOE_TUNE_PERMUTE_COLUMN_BYTES, shared_bytes / column_blocks_resident) / 4;
-    // A warp meets the experts of a masked layout one after another, so many small ones would outlast the copy.
-    const bool few_experts = masked_experts <= column_parts * moe_max(most_experts_of_block, map.tokens / 64);
-    route->by_column = route->in.layout != MOE_SCALES_ROW_MAJOR && keeps_words(*route) && few_experts &&
-                       map.tokens >= fewest_column_tokens && map.tokens <= most_tokens;
-
-    const int columns = scale_columns(route->in);
-    route->parts =
-        int(moe_min(route->by_column ? column_parts : moe_ceil_div(rows, band_rows) + masked_experts, most_parts));
-    route->blocks = route->parts * (route->by_column ? columns : int(moe_ceil_div(columns, staged_columns)));
-    return MOE_OK;
+    if (in.layout != MOE_SCALES_ROW_MAJOR && map.tokens <= most_column_tokens &&
+        moe_scales_are_bytes(in.layout) == moe_scales_are_bytes(to.scales.layout)) {
+        // A worker meets the experts of a masked layout one after another, so it is given only a few.
+        const int64_t wanted = moe_max(rows / (int64_t(column_reuse) * map.tokens), masked_experts / 32);
+        const int parts = int(moe_min(moe_max(wanted, 1), most_parts));
+        return launch_kernel(pick_scales_kernel<>, {columns * parts, column_threads, sizeof(uint32_t) * map.tokens},
+                             launch, map, in, to, parts);
+    }
+    const int parts = int(moe_min(moe_ceil_div(rows, band_rows) + masked_experts + !rows, most_parts));
+    return launch_kernel(transpose_scales_kernel<>, {moe_ceil_div(columns, transposed_columns) * parts, band_rows},
+                         launch, map, in, to, parts);
 }
 
 } // namespace moe_detail

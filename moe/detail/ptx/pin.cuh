@@ -29,4 +29,10 @@ MOE_DEVICE Value pinned(Value value) {
     return value;
 }
 
+// For an address in global memory, which would otherwise become a generic one.
+template <typename T>
+MOE_DEVICE T *pinned_global(T *address) {
+    return static_cast<T *>(__cvta_global_to_generic(pinned(__cvta_generic_to_global(address))));
+}
+
 } // namespace moe_detail

@@ -23,12 +23,12 @@ struct block_job {
 };
 
 // A thread's share of a block: 16 bytes of Wide in each of several rows.
-template <typename From, typename To, typename Wide, bool Whole>
+template <typename From, typename To, typename Wide>
 struct block_share {
-    static constexpr int run = widest_access / sizeof(Wide), lanes = MOE_QUANT_BLOCK / run;
-    static constexpr int rows_apart = weight_block_threads / lanes, runs = MOE_QUANT_BLOCK / rows_apart;
+    static constexpr int N = vector_length<Wide>, lanes = MOE_QUANT_BLOCK / N;
+    static constexpr int rows_apart = weight_block_threads / lanes, vectors = MOE_QUANT_BLOCK / rows_apart;
 
-    packed<From, run> loaded[runs];
+    packed<From, N> loaded[vectors];
     To *destination;
     int remaining_rows, remaining_columns;
 
@@ -38,7 +38,7 @@ struct block_share {
 
     __device__ __forceinline__ void load(const block_job &job) {
         const unsigned band = blockIdx.x / job.across, matrix = band / job.down, expert = matrix >> (job.parts - 1);
-        const int column = int((blockIdx.x - band * job.across) * MOE_QUANT_BLOCK + threadIdx.x % lanes * run);
+        const int column = int((blockIdx.x - band * job.across) * MOE_QUANT_BLOCK + threadIdx.x % lanes * N);
         const int part_row = int((band - matrix * job.down) * MOE_QUANT_BLOCK + threadIdx.x / lanes);
         const int64_t row = int(matrix & (job.parts - 1)) * job.part_step + int64_t(part_row) * job.row_step;
         remaining_rows = job.part_rows - part_row, remaining_columns = job.width - column;
@@ -46,39 +46,39 @@ struct block_share {
         destination = static_cast<To *>(job.out) + expert * job.out_expert_stride + row * job.out_stride + column;
         const From *source = static_cast<const From *>(job.in) + expert * job.in_expert_stride + row * job.in_stride;
 #pragma unroll
-        for (int i = 0; i < runs; i++)
+        for (int i = 0; i < vectors; i++)
             loaded[i] =
-                load_run<Whole, run>(source + column + i * rows_apart * job.row_step * job.in_stride, remaining(i));
+                load_vector<false, N>(source + column + i * rows_apart * job.row_step * job.in_stride, remaining(i));
     }
 
-    __device__ __forceinline__ void store(const block_job &job, int i, const packed<To, run> &result) const {
-        store_run<Whole>(destination + i * rows_apart * job.row_step * job.out_stride, result, remaining(i));
+    __device__ __forceinline__ void store(const block_job &job, int i, const packed<To, N> &result) const {
+        store_vector<false>(destination + i * rows_apart * job.row_step * job.out_stride, result, remaining(i));
     }
 };
 
-template <typename In, typename Code, bool Whole>
+template <typename In, typename Code>
 static __global__ void __launch_bounds__(weight_block_threads, 2) quant_blocks_kernel(const block_job job) {
     wait_for_predecessor();
-    block_share<In, Code, In, Whole> share;
+    block_share<In, Code, In> share;
     share.load(job);
     float amax = 0;
 #pragma unroll
-    for (const auto &run : share.loaded) amax = max_or_nan(amax, largest_magnitude(run));
+    for (const auto &vector : share.loaded) amax = max_or_nan(amax, largest_magnitude(vector));
 
     const group_scale scale = scale_for<Code>(largest_in_block(amax), job.power_of_two);
     if (threadIdx.x == 0) job.scales[blockIdx.x] = scale.scale;
 #pragma unroll
-    for (int i = 0; i < share.runs; i++) share.store(job, i, multiplied<Code>(share.loaded[i], scale.multiplier));
+    for (int i = 0; i < share.vectors; i++) share.store(job, i, multiplied<Code>(share.loaded[i], scale.multiplier));
 }
 
-template <typename Code, typename Out, bool Whole>
+template <typename Code, typename Out>
 static __global__ void __launch_bounds__(weight_block_threads, 2) dequant_blocks_kernel(const block_job job) {
     wait_for_predecessor();
     const float scale = job.scales[blockIdx.x];
-    block_share<Code, Out, Out, Whole> share;
+    block_share<Code, Out, Out> share;
     share.load(job);
 #pragma unroll
-    for (int i = 0; i < share.runs; i++) share.store(job, i, multiplied<Out>(share.loaded[i], scale));
+    for (int i = 0; i < share.vectors; i++) share.store(job, i, multiplied<Out>(share.loaded[i], scale));
 }
 
 static inline block_job make_block_job(const moe_quant_blocks_params &p) {
@@ -99,17 +99,12 @@ static inline block_job make_block_job(const moe_quant_blocks_params &p) {
 
 template <typename From, typename To>
 static moe_status launch_blocks(const moe_quant_blocks_params &p, moe_launch launch) {
-    constexpr int run = widest_access / (is_code<From> ? sizeof(To) : sizeof(From));
     const block_job job = make_block_job(p);
-    const bool whole = holds_whole_packs<From, run>(job.in, job.in_stride | job.in_expert_stride, job.width) &&
-                       holds_whole_packs<To, run>(job.out, job.out_stride | job.out_expert_stride, job.width);
     const grid_shape grid = {moe_quant_blocks_count(&p), weight_block_threads};
     if constexpr (is_code<From>)
-        return launch_kernel(whole ? dequant_blocks_kernel<From, To, true> : dequant_blocks_kernel<From, To, false>,
-                             grid, launch, job);
+        return launch_kernel(dequant_blocks_kernel<From, To>, grid, launch, job);
     else
-        return launch_kernel(whole ? quant_blocks_kernel<From, To, true> : quant_blocks_kernel<From, To, false>, grid,
-                             launch, job);
+        return launch_kernel(quant_blocks_kernel<From, To>, grid, launch, job);
 }
 
 } // namespace moe_detail::quant

@@ -31,7 +31,7 @@ MOE_DEVICE uint32_t multiply_pairs(uint32_t a, uint32_t b) {
 
 // From N gates and N ups, or from 2N interleaved inputs. `second` is not looked at without a gate.
 template <typename T, int N>
-MOE_DEVICE packed<T, N> activate_run(moe_activation activation, packed<T, N> first, packed<T, N> second) {
+MOE_DEVICE packed<T, N> activate_vector(moe_activation activation, packed<T, N> first, packed<T, N> second) {
     if (activation.gate == MOE_GATE_INTERLEAVED) separate_gates(first, second);
     float gate[N], up[N];
     unpack(first, gate);

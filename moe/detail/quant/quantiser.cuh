@@ -20,16 +20,16 @@ MOE_DEVICE float largest_magnitude(const float (&values)[N]) {
 
 // Takes 16-bit elements two at a time.
 template <typename T, int N>
-MOE_DEVICE float largest_magnitude(const packed<T, N> &run) {
+MOE_DEVICE float largest_magnitude(const packed<T, N> &vector) {
     if constexpr (is_same<T, float>) {
         float values[N];
-        unpack(run, values);
+        unpack(vector, values);
         return largest_magnitude(values);
     } else {
         constexpr auto larger = is_same<T, __half> ? larger_f16_magnitudes : larger_bf16_magnitudes;
-        uint32_t pair = run.words[0];
+        uint32_t pair = vector.words[0];
 #pragma unroll
-        for (int i = 1; i < N / 2; i++) pair = larger(pair, run.words[i]);
+        for (int i = 1; i < N / 2; i++) pair = larger(pair, vector.words[i]);
         float halves[2];
         element<T>::widen(larger(pair, pair >> 16), halves);
         return magnitude(halves[0]);
@@ -50,18 +50,40 @@ struct group_scale {
     float multiplier; // about 1 / scale
 };
 
+constexpr float smallest_amax = 1e-10F;
+
+// Of a positive number.
+MOE_DEVICE float round_up_to_power_of_two(float value) {
+    constexpr uint32_t mantissa_bits = 0x7FFFFF;
+    return __uint_as_float((__float_as_uint(value) + mantissa_bits) & ~mantissa_bits);
+}
+
 // Both are NaN for a group that holds a NaN or an infinity.
 template <typename Code>
 MOE_DEVICE group_scale scale_for(float amax, bool power_of_two = false) {
-    constexpr float largest = element<Code>::largest, smallest_amax = 1e-10F;
-    constexpr uint32_t mantissa_bits = 0x7FFFFF, exponent_of_one = 127U << 23;
+    constexpr float largest = element<Code>::largest;
+    constexpr uint32_t exponent_of_one = 127U << 23;
     amax = max_or_nan(amax, smallest_amax);
     amax = multiply_add(amax, 0.0F, amax); // infinity becomes NaN
     const float scale = multiply(amax, 1.0F / largest);
     if (!power_of_two) return {scale, divide(largest, amax)};
     if (isnan(scale)) return {scale, scale};
-    const uint32_t exponent = (__float_as_uint(scale) + mantissa_bits) & ~mantissa_bits;
-    return {__uint_as_float(exponent), __uint_as_float(2 * exponent_of_one - exponent)};
+    const float rounded = round_up_to_power_of_two(scale);
+    return {rounded, __uint_as_float(2 * exponent_of_one - __float_as_uint(rounded))};
+}
+
+template <typename Code, int N>
+struct quantised {
+    packed<Code, N> codes;
+    float scale;
+};
+
+// All three steps, for groups of 16 to 128 elements that neighbouring lanes hold. The whole warp calls it.
+template <typename Code, typename T, int N>
+MOE_DEVICE quantised<Code, N> quantise_group(const packed<T, N> &vector, int group, bool power_of_two) {
+    const float amax = largest_across<MOE_DEFAULT_GROUP / N>(largest_magnitude(vector), int(unsigned(group) / N));
+    const group_scale scale = scale_for<Code>(amax, power_of_two);
+    return {multiplied<Code>(vector, scale.multiplier), scale.scale};
 }
 
 // Two neighbours of an MMA fragment, to FP8.

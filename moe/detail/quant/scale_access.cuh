@@ -43,24 +43,6 @@ MOE_DEVICE void store_scale(const moe_scale_map &map, int expert, int row, int g
         reinterpret_cast<uint16_t *>(word)[1] = uint16_t(place == 2 ? byte : 0);
 }
 
-// An even group and, if the row has it, the next. Separate stores would each ask for the same sectors.
-MOE_DEVICE void store_scale_pair(const moe_scale_map &map, int expert, int row, int group, float first, float second) {
-    const bool bytes = moe_scales_are_bytes(map.layout), both = group + 1 < map.groups;
-    uint32_t *word = scale_word(map, expert, row, bytes ? group >> 2 : group);
-    if (bytes) {
-        const uint32_t pair = to_ue8m0(first) | (both ? to_ue8m0(second) << 8 : 0);
-        if (group & 2 || group + 2 < map.groups)
-            reinterpret_cast<uint16_t *>(word)[group >> 1 & 1] = uint16_t(pair);
-        else
-            *word = pair;
-    } else if (both && map.column_step == 1 && uintptr_t(word) % sizeof(uint2) == 0) {
-        *reinterpret_cast<uint2 *>(word) = make_uint2(__float_as_uint(first), __float_as_uint(second));
-    } else {
-        word[0] = __float_as_uint(first);
-        if (both) word[map.column_step] = __float_as_uint(second);
-    }
-}
-
 // In the tiled layout, clears the rows from `rows` to the end of their tile. `threads` threads share the work.
 MOE_DEVICE void clear_tile_padding(const moe_scale_map &map, int expert, int rows, int thread, int threads) {
     const int live = rows % MOE_SCALE_TILE_ROWS;

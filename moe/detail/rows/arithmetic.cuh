@@ -1,6 +1,6 @@
 // Gather's arithmetic. A fused kernel gets the same bits by starting its sums at +0 and calling, in this order:
 // accumulate for each live slot, in slot order, on values as their row's type holds them; multiply_all by any factor;
-// accumulate for the addend, with its factor or 1; and pack<Out>, which is the one rounding.
+// accumulate for the addend, with its factor or 1, and then for the residual; and pack<Out>, the one rounding.
 #pragma once
 
 #include "../element8.cuh"
@@ -14,9 +14,9 @@ MOE_DEVICE void accumulate(float weight, const float (&values)[N], float (&sums)
 }
 
 template <typename T, int N>
-MOE_DEVICE void accumulate(float weight, const packed<T, N> &run, float (&sums)[N]) {
+MOE_DEVICE void accumulate(float weight, const packed<T, N> &vector, float (&sums)[N]) {
     float values[N];
-    unpack(run, values);
+    unpack(vector, values);
     accumulate(weight, values, sums);
 }
 
@@ -24,8 +24,13 @@ static inline float factor_or_one(float factor) { return factor == 0 ? 1.0F : fa
 MOE_DEVICE float scale_or_one(const float *scale) { return scale ? *scale : 1.0F; }
 MOE_DEVICE float inverse_or_one(const float *scale) { return scale ? divide(1.0F, *scale) : 1.0F; }
 
-// The elements in a pack, such that the wider type moves in 16-byte accesses and both in whole sectors.
-template <typename A, typename B>
-constexpr int common_pack = 16 / (sizeof(A) > sizeof(B) ? sizeof(A) : sizeof(B));
+template <typename A, typename B, typename C>
+union union_of {
+    char a[sizeof(A)], b[sizeof(B)], c[sizeof(C)];
+};
+
+// The elements in a vector, such that the widest type moves in 16-byte accesses and all in whole sectors.
+template <typename A, typename B, typename C = A>
+constexpr int common_length = 16 / sizeof(union_of<A, B, C>);
 
 } // namespace moe_detail

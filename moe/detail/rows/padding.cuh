@@ -1,47 +1,121 @@
-// The rows that round each expert's count up to the alignment.
+// Rows in expert order, with what travels beside them; and the parts of them that no token fills.
 #pragma once
 
 #include "../access.cuh"
-#include "tiling.cuh"
+#include "../quant/quantiser.cuh"
+#include "../quant/scale_access.cuh"
 
 namespace moe_detail {
 
-using byte_pack = packed<uint8_t, widest_access>;
+using byte_vector = packed<uint8_t, widest_access>;
 
-// `threads` threads share the work.
-template <bool Whole>
-MOE_DEVICE void zero_row(void *row, int bytes, int thread, int threads) {
-#pragma unroll 1
-    for (int offset = thread * widest_access; offset < bytes; offset += threads * widest_access)
-        store_run<Whole>(static_cast<uint8_t *>(row) + offset, byte_pack{}, bytes - offset);
+struct expert_rows {
+    uint8_t *data;
+    int64_t pitch;
+    int row_bytes;
+    int access;           // the bytes that one access moves
+    moe_scale_map scales; // `data` is null if there are none
+    float padding_scale;  // what quant gives a row of zeros, before any rounding to a power of two
+    int masked_capacity;
+    void *weights; // optional: one for each row
+    int weight_bytes;
+
+    __device__ uint8_t *row(int index) const { return data + unsigned(index) * pitch; }
+
+    // The row counts across all experts, though in the masked layout each has its own matrix of scales.
+    __device__ int expert_of(int index) const { return masked_capacity ? index / masked_capacity : 0; }
+    __device__ uint32_t *scale_word(int index, int column) const {
+        const int expert = expert_of(index);
+        return moe_detail::scale_word(scales, expert, index - expert * masked_capacity, column);
+    }
+
+    __device__ uint32_t padding_word(int column) const {
+        const float scale = scales.power_of_two ? round_up_to_power_of_two(padding_scale) : padding_scale;
+        if (!moe_scales_are_bytes(scales.layout)) return __float_as_uint(scale);
+        return to_ue8m0(scale) * 0x01010101U >> 8 * max(4 * column + 4 - scales.groups, 0);
+    }
+};
+
+// Rows of a type that quant does not write are padded with E4M3's scale. `scales` may have no data.
+template <typename T>
+static expert_rows make_expert_rows(const moe_row_map &map, void *rows, int64_t stride, int width,
+                                    const moe_scales &scales = {}) {
+    constexpr float padding_scale = [] {
+        if constexpr (is_code<T>) return smallest_amax * (1.0F / element<T>::largest);
+        return smallest_amax * (1.0F / element<__nv_fp8_e4m3>::largest);
+    }();
+    expert_rows to = {};
+    to.data = static_cast<uint8_t *>(rows), to.pitch = moe_stride(stride, width) * int64_t(sizeof(T));
+    to.row_bytes = width * int(sizeof(T)), to.access = row_access_bytes<T>(rows, stride, width);
+    if (scales.data) to.scales = moe_scales_map(&scales, moe_permute_scale_rows(&map), width);
+    to.padding_scale = padding_scale, to.masked_capacity = map.masked_capacity;
+    return to;
 }
 
-// The same number of blocks for each expert, and no more than the chip holds at once.
-static inline int padding_blocks(const moe_row_map &map, int multiprocessors) {
+// An expert's count with its padding.
+MOE_DEVICE int64_t padded_count(const moe_row_map &map, int count) {
+    const unsigned unit = max(map.alignment, 1);
+    return (max(count, 0) + unit - 1) / unit * unit;
+}
+
+// The live and padding rows of one matrix of scales in the masked layout.
+MOE_DEVICE int masked_rows(const moe_row_map &map, int expert, int count) {
+    const int64_t room = moe_min(map.masked_capacity, map.rows - int64_t(expert) * map.masked_capacity);
+    return int(moe_max(moe_min(padded_count(map, count), room), 0));
+}
+
+// As many column-major scales as fill a sector.
+constexpr int rows_in_scale_sector = 8;
+
+// The whole block gives rows [first, end) zeros, a weight of 0 and a valid scale.
+MOE_DEVICE void pad_rows(const expert_rows &to, unsigned first, unsigned end) {
+#pragma unroll 1
+    for (unsigned row = first + warp_index(); row < end; row += blockDim.x / warp_size) {
+#pragma unroll 1
+        for (int offset = lane_index() * to.access; offset < to.row_bytes; offset += warp_size * to.access)
+            store_access(to.row(int(row)) + offset, byte_vector{}, to.access);
+        if (to.weights && lane_index() < to.weight_bytes)
+            static_cast<uint8_t *>(to.weights)[int64_t(row) * to.weight_bytes + lane_index()] = 0;
+    }
+    if (!to.scales.data) return;
+    // Neighbouring threads write neighbouring words.
+    const bool by_row = to.scales.layout == MOE_SCALES_ROW_MAJOR;
+    const unsigned down = by_row ? blockDim.x / warp_size : rows_in_scale_sector, across = blockDim.x / down;
+    const int first_column = by_row ? lane_index() : int(threadIdx.x / rows_in_scale_sector);
+#pragma unroll 1
+    for (unsigned row = first + (by_row ? warp_index() : threadIdx.x % rows_in_scale_sector); row < end; row += down)
+#pragma unroll 1
+        for (int column = first_column; column < scale_columns(to.scales); column += int(across))
+            *to.scale_word(int(row), column) = to.padding_word(column);
+}
+
+// The blocks for write_padding: the same number for each expert, and no more than the chip holds at once.
+static inline int padding_blocks(const moe_row_map &map, const expert_rows &to, int multiprocessors) {
     constexpr int most_block_rows = 32, resident_blocks = 8;
-    if (map.alignment <= 1) return 0;
+    if (map.alignment <= 1) return to.scales.layout != MOE_SCALES_TILED ? 0 : map.masked_capacity ? map.experts : 1;
     const int64_t affordable = moe_max(resident_blocks * multiprocessors / map.experts, 1);
     return map.experts * int(moe_min(affordable, moe_ceil_div(map.alignment - 1, most_block_rows)));
 }
 
-// Of a count or, since every expert starts at a multiple of the alignment, of the row after an expert's last.
-MOE_DEVICE uint32_t padded(const moe_row_map &map, uint32_t rows) {
-    const uint32_t unit = max(map.alignment, 1);
-    return (rows + unit - 1) / unit * unit;
-}
+// Writes the rows that round each expert's count up to the alignment, and the spare rows of tiled scales. Any number of
+// whole blocks share the work. `offsets` and `counts` are the map's, or a copy of them in shared memory.
+MOE_DEVICE void write_padding(const moe_row_map &map, const expert_rows &to, const int32_t *offsets,
+                              const int32_t *counts, int block, int blocks) {
+    const int thread = int(threadIdx.x), threads = int(blockDim.x);
+    if (!map.masked_capacity && block == 0) clear_tile_padding(to.scales, 0, map.rows, thread, threads);
+    if (map.alignment <= 1 && !(map.masked_capacity && to.scales.layout == MOE_SCALES_TILED)) return;
 
-MOE_DEVICE int64_t padded_count(const moe_row_map &map, int expert) { return padded(map, max(map.counts[expert], 0)); }
-
-// Each padding row is visited by one whole warp.
-template <typename Visit>
-MOE_DEVICE void for_each_padding_row(const moe_row_map &map, int block, int blocks, Visit visit) {
-    const int warps = int(blockDim.x) / warp_size;
-    const int expert = block % map.experts, part = block / map.experts, parts = blocks / map.experts;
-    const int64_t start = max(map.offsets[expert], 0);
-    const int64_t end = moe_min(start + padded_count(map, expert), map.rows);
-    for (int64_t row = start + max(map.counts[expert], 0) + part * warps + warp_index(); row < end;
-         row += parts * warps)
-        visit(int(row));
+    const int parts = max(blocks / map.experts, 1);
+#pragma unroll 1
+    for (int job = block; job < map.experts * parts; job += blocks) {
+        const int expert = job % map.experts, part = job / map.experts, count = max(counts[expert], 0);
+        if (map.masked_capacity && part == 0)
+            clear_tile_padding(to.scales, expert, masked_rows(map, expert, count), thread, threads);
+        if (map.alignment <= 1) continue;
+        const int64_t start = max(offsets[expert], 0), end = moe_min(start + padded_count(map, count), map.rows);
+        const int64_t share = (map.alignment - 2) / parts + 1, first = start + count + part * share;
+        if (first < end) pad_rows(to, unsigned(first), unsigned(moe_min(first + share, end)));
+    }
 }
 
 } // namespace moe_detail

@@ -1,113 +1,84 @@
-// How the row movers share out their work. A block takes a few tokens and a span of columns. Each token has `lanes`
-// threads, which move neighbouring packs: a thread's own packs lie `lanes` apart.
+// How permute and gather share out their work. A chunk is the part of a row that a warp moves at once: a few vectors
+// for each lane, with neighbouring lanes on neighbouring vectors.
 #pragma once
 
+#include "../access.cuh"
 #include "../launch.cuh"
+#include "../warp.cuh"
 
 namespace moe_detail {
 
-constexpr int tile_threads = 128;
-constexpr int usual_staged_slots = 1024; // in a block; one token may have more
-constexpr int tokens_in_map_sector = 4;  // of row_id_map
-constexpr int packs_in_cache_line = 8;
+// The plain kernels: a block has a few chunks of one token, a warp each.
+constexpr int plain_threads = 128;
 
-// Exact while dividend and divisor are below 2^15.
-struct small_divisor {
-    int value;
-    unsigned reciprocal;
+// A small batch lasts as long as one warp does, so a lane takes one vector. A large one may take several, which keeps
+// more bytes in flight for each reading of the map.
+constexpr int wide_vectors = 4;
 
-    __device__ int quotient(int dividend) const { return int(__umulhi(2 * dividend, reciprocal)); }
+struct plain_tiling {
+    bool wide;
+    unsigned parts; // blocks across a row
+    grid_shape grid;
 };
 
-static inline small_divisor divisor_of(int64_t value) { return {int(value), unsigned(moe_ceil_div(1U << 31, value))}; }
+// `may_spread` lets the smallest batches take a block for each warp, to reach as many multiprocessors as they can.
+static inline plain_tiling tile_plainly(int64_t tokens, int64_t row_vectors, int multiprocessors, bool may_widen,
+                                        bool may_spread) {
+    constexpr int few_warps = 8;
+    const int64_t warps = tokens * moe_ceil_div(row_vectors, warp_size);
+    const bool wide = may_widen && warps > few_warps * multiprocessors;
+    const int64_t chunks = moe_ceil_div(row_vectors, (wide ? wide_vectors : 1) * warp_size);
+    const int64_t parts =
+        may_spread && warps <= multiprocessors ? chunks : moe_ceil_div(chunks, plain_threads / warp_size);
+    return {wide, unsigned(parts), {tokens * parts, int(moe_ceil_div(chunks, parts)) * warp_size}};
+}
 
-struct row_tiling {
-    small_divisor tokens; // in a block
-    small_divisor lanes;  // for a token
-    small_divisor window; // the slots of a token that are staged at once
-    int parts;            // blocks across a row
-    int passes;           // steps that a block takes along its part
-    int threads;
+struct plain_place {
+    unsigned token;
+    int thread; // among the token's
+    int vector; // the lane's first; its others follow, warp_size apart
+};
+
+template <int Vectors>
+MOE_DEVICE plain_place place_plainly(unsigned block, unsigned parts) {
+    const unsigned token = block / parts, thread = (block - token * parts) * blockDim.x + threadIdx.x;
+    return {token, int(thread), int(Vectors == 1 ? thread : thread / warp_size * warp_size * Vectors + lane_index())};
+}
+
+// The general kernels: a block has a few tokens, and a token's warps take its chunks in turn.
+constexpr int general_warps = 8, general_threads = general_warps * warp_size;
+constexpr int tokens_in_map_sector = 4; // of row_id_map
+
+struct general_tiling {
+    int warps;      // that a block gives each of its tokens: a power of two
+    unsigned parts; // blocks across a row
     int64_t blocks;
 };
 
-// Spare threads cost nothing but loads in flight, so rows of under a cache line are rounded only to whole sectors.
-static inline int64_t round_lanes(int64_t lanes) {
-    return lanes == 1 ? 1 : moe_round_up(lanes, lanes < packs_in_cache_line ? 2 : packs_in_cache_line);
+// Each warp reads its token's map, so a token gets only as many as the chip needs. No grid can overflow: a large batch
+// has a block for every 8 tokens.
+static inline general_tiling tile_generally(const moe_row_map &map, int64_t chunks, int multiprocessors,
+                                            bool one_block_a_token = false) {
+    constexpr int enough_warps = 64;
+    const int64_t wanted = moe_min(moe_ceil_div(enough_warps * multiprocessors, map.tokens), chunks);
+    const int most = map.row_id_map ? general_warps / tokens_in_map_sector : general_warps;
+    const int warps = int(moe_min(1 << ceil_log2(wanted), most));
+    const int64_t parts = one_block_a_token ? 1 : moe_ceil_div(wanted, warps);
+    return {warps, unsigned(parts), moe_ceil_div(map.tokens, general_warps / warps) * parts};
 }
 
-// What a tiling expects of a token. Transformer Engine's packed map gives no hint.
-static inline int64_t mean_slots(const moe_row_map &map) {
-    constexpr int usual_top_k = 8;
-    if (map.packed_row_id_map) return moe_min(map.experts, usual_top_k);
-    return map.token_offsets ? moe_ceil_div(map.slots, map.tokens) : moe_weights_width(&map, false);
-}
-
-MOE_INLINE bool counts_vary(const moe_row_map &map) { return map.token_offsets || map.packed_row_id_map; }
-
-static inline int64_t window_slots(const moe_row_map &map) {
-    if (!counts_vary(map)) return moe_min(mean_slots(map), MOE_PLAN_MAX_EXPERTS);
-    return moe_min(moe_max(2 * mean_slots(map), warp_size), usual_staged_slots);
-}
-
-// Fills a block of up to `threads` with tokens. A row takes `row_lanes` threads, or fewer in several passes.
-static inline row_tiling fill_tiles(const moe_row_map &map, int64_t row_lanes, int64_t lanes, int64_t parts,
-                                    int64_t threads, int64_t window) {
-    int64_t tokens =
-        moe_min(threads / lanes, (map.row_id_map ? tokens_in_map_sector : 1) * usual_staged_slots / window);
-    if (map.row_id_map && tokens > tokens_in_map_sector) tokens -= tokens % tokens_in_map_sector;
-    tokens = moe_max(moe_min(tokens, map.tokens), 1);
-    // Threads with no packs of their own still help to stage a wide map.
-    threads = moe_round_up(moe_max(tokens * lanes, moe_min(tokens * window, tile_threads)), warp_size);
-    const int64_t passes = moe_ceil_div(row_lanes, lanes * parts);
-    parts = moe_ceil_div(row_lanes, lanes * passes);
-    return {divisor_of(tokens),
-            divisor_of(lanes),
-            divisor_of(window),
-            int(parts),
-            int(passes),
-            int(threads),
-            moe_ceil_div(map.tokens, tokens) * parts};
-}
-
-static inline row_tiling choose_tiling(const moe_row_map &map, int64_t row_lanes, int multiprocessors,
-                                       int64_t threads = tile_threads) {
-    // A small batch is cut finely, to reach as many multiprocessors as it can.
-    while (threads > warp_size && map.tokens * row_lanes < threads * multiprocessors) threads /= 2;
-
-    // A block reads whole sectors of row_id_map, and a row is cut only as far as the chip needs: each part reads the
-    // map again, and it is nearly all skipped slots.
-    const bool by_sector = map.row_id_map && map.tokens >= tokens_in_map_sector;
-    int64_t cuts = moe_ceil_div(row_lanes, by_sector ? threads / tokens_in_map_sector : threads);
-    int64_t parts = cuts;
-    if (by_sector) parts = moe_min(cuts, moe_max(2 * multiprocessors / (map.tokens / tokens_in_map_sector), 1));
-
-    // A block has no rows in flight while it reads the map. Where tokens have few slots, it takes more tokens, with
-    // fewer lanes each, and so makes several passes for one such wait.
-    constexpr int enough_rounds = 8, fewest_lanes = 12, enough_waves = 8;
-    while (cuts / parts * moe_max(mean_slots(map), 1) < enough_rounds && row_lanes / (2 * cuts) >= fewest_lanes &&
-           map.tokens * row_lanes / (2 * cuts / parts) >= enough_waves * threads * multiprocessors)
-        cuts *= 2;
-    return fill_tiles(map, row_lanes, round_lanes(moe_ceil_div(row_lanes, cuts)), parts, threads, window_slots(map));
-}
-
-// One thread's place in the tiling.
-struct tile_place {
-    const row_tiling &tiling;
-    int first_token; // of the block
-    int part;
-    int tile_token; // this thread's, counted from the block's first; a spare thread's is past the last
-    int lane;
-
-    __device__ tile_place(const row_tiling &of, unsigned block)
-        : tiling(of), first_token(int(block / unsigned(of.parts)) * of.tokens.value),
-          part(int(block % unsigned(of.parts))), tile_token(of.lanes.quotient(int(threadIdx.x))),
-          lane(int(threadIdx.x) - tile_token * of.lanes.value) {}
-
-    // For a thread that takes `packs` packs in each pass.
-    __device__ int first_pack(int pass, int packs) const {
-        return (part * tiling.passes + pass) * packs * tiling.lanes.value + lane;
-    }
+struct general_place {
+    unsigned first_token; // of the block
+    int tokens;           // that the block has room for
+    unsigned token;       // may be past the last
+    int warp, warps;      // among the token's, over all its blocks
 };
+
+MOE_DEVICE general_place place_generally(const general_tiling &tiling, unsigned block) {
+    const int tokens = general_warps / tiling.warps, warp = warp_uniform(warp_index());
+    const unsigned first_token = block / tiling.parts * tokens;
+    return {first_token, tokens, first_token + warp / tiling.warps,
+            int(block % tiling.parts) * tiling.warps + warp % tiling.warps, int(tiling.parts) * tiling.warps};
+}
 
 } // namespace moe_detail
