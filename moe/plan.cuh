@@ -2,7 +2,6 @@
 #pragma once
 
 #include "detail/plan/place.cuh"
-#include "detail/plan/rank.cuh"
 
 // Sorts slots into rows by expert, then by slot, and writes every output that is not null, whole. Id is int32_t or
 // int64_t, or uint8_t for a mask. Any id is safe: one outside [0, experts) is skipped.
@@ -10,15 +9,7 @@
 // One launch where moe_plan_workspace_bytes() is 0, and two otherwise.
 template <typename Id = int32_t>
 static moe_status moe_plan(const moe_plan_params *p, moe_launch launch) {
-    namespace plan = moe_detail::plan;
-    using moe_detail::is_same;
-    static_assert(is_same<Id, int32_t> || is_same<Id, int64_t> || is_same<Id, uint8_t>,
-                  "Id is int32_t, int64_t, or uint8_t for a mask");
     MOE_TRY(moe_detail::check_call(p, launch));
     MOE_TRY(moe_plan_check(p, sizeof(Id)));
-    const plan::job job = plan::make_job(*p);
-    if constexpr (is_same<Id, uint8_t>)
-        return plan::launch_mask(job, launch);
-    else
-        return plan::can_rank(job) ? plan::launch_rank<Id>(job, launch) : plan::launch_ids<Id>(job, launch);
+    return moe_detail::plan::launch_plan<Id>(moe_detail::plan::make_job(*p), launch);
 }

@@ -6,12 +6,8 @@
 #include "permute.h"
 #include "quant.h"
 
-/* Up to all three sizes a dispatch is one launch and needs no workspace. The last two include shared experts. */
-enum {
-    MOE_DISPATCH_ONE_LAUNCH_TOKENS = 64,
-    MOE_DISPATCH_ONE_LAUNCH_TOP_K = 64,
-    MOE_DISPATCH_ONE_LAUNCH_EXPERTS = 2048
-};
+/* Up to both sizes most dispatches are one launch: docs/dispatch.md says which. Slots include shared experts'. */
+enum { MOE_DISPATCH_ONE_LAUNCH_TOKENS = 16, MOE_DISPATCH_ONE_LAUNCH_SLOTS = 128 };
 
 /* What becomes of the tokens' rows. */
 typedef enum moe_dispatch_mode {
@@ -59,16 +55,24 @@ static inline int64_t moe_dispatch_rows(const moe_dispatch_params *p) {
     return moe_plan_rows(&plan);
 }
 
-static inline bool moe_dispatch_is_one_launch(const moe_gating_params *gating) {
-    return gating->tokens <= MOE_DISPATCH_ONE_LAUNCH_TOKENS &&
-           moe_gating_slots(gating) <= MOE_DISPATCH_ONE_LAUNCH_TOP_K &&
-           gating->experts + gating->shared_experts <= MOE_DISPATCH_ONE_LAUNCH_EXPERTS;
+static inline int64_t moe_dispatch_token_scales(const moe_dispatch_params *p) {
+    return p->gating.tokens * moe_ceil_div(p->quant.width, moe_scales_group(&p->quant.scales, p->quant.width));
 }
 
-/* For plan.workspace. Never falls as tokens are added, so the size for the largest batch serves them all. */
+/* Unless scales are row-major, each word that a token scatters costs a sector. From 2^17 words on that is dearer than a
+ * further launch, so they are staged in the workspace and then written by rows. */
+static inline bool moe_dispatch_stages_scales(const moe_dispatch_params *p) {
+    const moe_scale_layout layout = p->quant.scales.layout;
+    const int64_t words = moe_min(moe_dispatch_token_scales(p), INT32_MAX) / (moe_scales_are_bytes(layout) ? 4 : 1);
+    return layout != MOE_SCALES_ROW_MAJOR && words * moe_gating_slots(&p->gating) >= 1 << 17;
+}
+
+/* For plan.workspace: the plan's, then counts, row_to_token and f32 scales if those are staged. Never falls as tokens
+ * are added, so the size for the largest batch serves them all. */
 static inline size_t moe_dispatch_workspace_bytes(const moe_dispatch_params *p) {
     const moe_plan_params plan = moe_dispatch_plan(p);
-    return moe_plan_workspace_bytes(&plan);
+    const int64_t staged = plan.experts + moe_plan_rows(&plan) + moe_dispatch_token_scales(p);
+    return moe_plan_workspace_bytes(&plan) + (moe_dispatch_stages_scales(p) ? 4 * (size_t)staged : 0);
 }
 
 /* Permute's params as a separate call would take them. */

@@ -16,7 +16,8 @@ typedef struct dispatch_case {
     moe_plan_params plan;
     logit_pattern logits; /* NAN_TAIL and ANY_BITS spoil the tokens too */
     bool bias, given_ids, expert_map, finished, live_tokens, dense;
-    int left_out; /* plan outputs, as add_plan_outputs numbers them; those that the mode needs stay */
+    bool row_id_map; /* which rules out one launch */
+    int left_out;    /* plan outputs, as add_plan_outputs numbers them; those that the mode needs stay */
 
     int width;
     int in_gap, out_gap, shift;                    /* in elements: between rows, and before the first */

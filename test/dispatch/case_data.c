@@ -72,9 +72,9 @@ static void add_outputs(dispatch_call *call, int plan_outputs) {
     p->plan = call->c.plan;
     const moe_plan_params shape = moe_dispatch_plan(p);
     add_plan_outputs(&p->plan, &shape, plan_outputs);
+    if (call->instance->mode != MOE_DISPATCH_ROUTE) add_row_outputs(call);
     p->plan.workspace_bytes = moe_dispatch_workspace_bytes(p);
     if (p->plan.workspace_bytes) p->plan.workspace = device_poisoned(p->plan.workspace_bytes);
-    if (call->instance->mode != MOE_DISPATCH_ROUTE) add_row_outputs(call);
 }
 
 static void add_inputs(dispatch_call *call) {
@@ -179,7 +179,7 @@ dispatch_call make_call(dispatch_case c) {
     if (call.instance->mode == MOE_DISPATCH_PERMUTE && c.carry_scales) needed |= COUNTS | ROW_TO_TOKEN;
     if (call.instance->permute && c.plan.masked && c.scales.layout == MOE_SCALES_TILED) needed |= COUNTS;
     add_inputs(&call);
-    add_outputs(&call, ~c.left_out | needed);
+    add_outputs(&call, (~c.left_out & (c.row_id_map ? ALL_PLAN_OUTPUTS : RANKED_PLAN_OUTPUTS)) | needed);
     renew_inputs(&call);
     return call;
 }

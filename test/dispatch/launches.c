@@ -25,13 +25,13 @@ Test(launches, one_up_to_each_threshold_and_at_most_three_above) {
         for (int beyond = 0; beyond <= 1; beyond++) {
             const moe_gating_params shapes[] = {
                 {.tokens = MOE_DISPATCH_ONE_LAUNCH_TOKENS + beyond, .experts = 16, .top_k = 2},
-                {.tokens = 2, .experts = 80, .top_k = MOE_DISPATCH_ONE_LAUNCH_TOP_K, .shared_experts = beyond},
-                {.tokens = 2, .experts = MOE_DISPATCH_ONE_LAUNCH_EXPERTS + beyond, .top_k = 2},
+                {.tokens = 4, .experts = 80, .top_k = MOE_DISPATCH_ONE_LAUNCH_SLOTS / 4, .shared_experts = beyond},
+                {.tokens = 2, .experts = 1024 << beyond, .top_k = 2},
             };
             for (int i = 0; i < COUNT(shapes); i++) {
                 const dispatch_call call =
                     make_call((dispatch_case){.instance = mode, .gating = shapes[i], .width = 144, .logits = SKEWED});
-                cr_assert_eq(call.p.plan.workspace_bytes > 0, beyond);
+                cr_assert_eq(call.p.plan.workspace_bytes, 0);
                 for (uint32_t flags = 0; flags <= MOE_LAUNCH_PDL; flags++) {
                     const capture graph = capture_call(&call, flags);
                     cr_assert_eq(graph.launches, !beyond ? 1 : mode == MOE_DISPATCH_ROUTE ? 2 : 3);
@@ -44,7 +44,7 @@ Test(launches, one_up_to_each_threshold_and_at_most_three_above) {
 
 Test(launches, graphs_of_different_sizes_share_a_workspace) {
     dispatch_case c = {.instance = MOE_DISPATCH_QUANT_PERMUTE,
-                       .gating = {.tokens = 4096, .experts = 24, .top_k = 2},
+                       .gating = {.tokens = 4100, .experts = 24, .top_k = 2},
                        .plan.alignment = 4,
                        .width = 16,
                        .live_tokens = true,
@@ -66,9 +66,9 @@ Test(launches, a_few_tokens_are_moved_by_the_whole_chip) {
     struct cudaDeviceProp chip;
     expect_cuda(cudaGetDeviceProperties(&chip, 0));
     const dispatch_call call = make_call((dispatch_case){
-        .instance = MOE_DISPATCH_PERMUTE, .gating = {.tokens = 16, .experts = 8, .top_k = 2}, .width = 7168});
+        .instance = MOE_DISPATCH_PERMUTE, .gating = {.tokens = 13, .experts = 8, .top_k = 8}, .width = 7168});
     const capture graph = capture_call(&call, 0);
-    const int blocks = blocks_launched(&graph, "route_and_move_kernel");
+    const int blocks = blocks_launched(&graph, "one_launch_kernel");
     cr_assert(blocks <= chip.multiProcessorCount && 4 * blocks >= 3 * chip.multiProcessorCount, "%d blocks", blocks);
 }
 
@@ -115,6 +115,23 @@ Test(launches, other_layouts_ask_for_a_sector_a_word_of_scales, .init = emulate_
     }
 }
 
+static double bytes_of_a_large_batch(moe_scale_layout layout) {
+    const dispatch_call call = make_call((dispatch_case){.instance = MOE_DISPATCH_QUANT_PERMUTE,
+                                                         .gating = {.tokens = 1024, .experts = 32, .top_k = 8},
+                                                         .width = 2048,
+                                                         .left_out = ~OWN_PLAN_OUTPUTS,
+                                                         .scales.layout = layout});
+    requested_bytes();
+    expect_ok(call.instance->dispatch(&call.p, default_launch));
+    return requested_bytes();
+}
+
+/* Scattered by their tokens, they would add a sixth. */
+Test(launches, many_column_major_scales_cost_little_more_than_row_major_ones, .init = emulate_in_order) {
+    const double ratio = bytes_of_a_large_batch(MOE_SCALES_COLUMN_MAJOR) / bytes_of_a_large_batch(MOE_SCALES_ROW_MAJOR);
+    expect(ratio <= 1.04, "%.3f times the sectors", ratio);
+}
+
 #define expect_refused(call, field, ...)                                                                               \
     expect_refusal_after((call).instance->dispatch, (call).p, launch, field, __VA_ARGS__)
 
@@ -133,7 +150,7 @@ static void check_refusals(int tokens) {
         expect_refusal(calls[mode].instance->dispatch(&calls[mode].p, (moe_launch){launch.stream, 4}), "launch.flags");
         expect_refused(calls[mode], "top_k", p.gating.top_k = 73);
         expect_refused(calls[mode], "weights", p.gating.weights = NULL);
-        expect_refused(calls[mode], "experts", p.gating.shared_experts = MOE_PLAN_MAX_EXPERTS);
+        expect_refused(calls[mode], "experts", p.gating.tokens = 0, p.gating.shared_experts = MOE_PLAN_MAX_EXPERTS);
         expect_refused(calls[mode], "capacity", p.plan.masked = true);
         expect_refused(calls[mode], "ends", p.plan.ends = (int32_t *)((char *)p.plan.ends + 2));
         expect_refused(calls[mode], "packed_row_id_map", p.plan.packed_row_id_map = p.plan.ends);
@@ -142,7 +159,7 @@ static void check_refusals(int tokens) {
         expect_refused(calls[mode], "quant.rows", p.quant.rows = tokens);
         expect_refused(calls[mode], "quant.activate", p.quant.activate = true);
         expect_refused(calls[mode], "permute.weights", p.permute.weights.data = p.gating.weights);
-        if (tokens <= MOE_DISPATCH_ONE_LAUNCH_TOKENS) continue;
+        if (2 * tokens <= MOE_PLAN_ONE_LAUNCH_SLOTS) continue;
         expect_refused(calls[mode], "workspace is", p.plan.workspace = NULL);
         expect_refused(calls[mode], "workspace_bytes", p.plan.workspace_bytes--);
     }
@@ -181,5 +198,5 @@ static void check_refusals(int tokens) {
 
 Test(launches, a_refusal_by_any_stage_launches_nothing) {
     check_refusals(4);
-    check_refusals(100);
+    check_refusals(4100);
 }

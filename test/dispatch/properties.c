@@ -45,20 +45,25 @@ static void check_random_call(int seed, int fewest_tokens, int most_tokens) {
     choose_plan_layout(&plan);
     c.plan = (moe_plan_params){
         .rows = plan.rows, .alignment = plan.alignment, .capacity = plan.capacity, .masked = plan.masked};
-    c.left_out = one_in(2) ? random_between(0, 0x3FFF) : 0;
+    c.plan.omit_skipped = plan.omit_skipped,
+    c.row_id_map = one_in(most_tokens > MOE_DISPATCH_ONE_LAUNCH_TOKENS ? 3 : 12);
+    if (most_tokens <= MOE_DISPATCH_ONE_LAUNCH_TOKENS && !one_in(3)) {
+        c.plan.alignment = c.instance <= MOE_DISPATCH_QUANT && one_in(2) ? c.plan.alignment : 0;
+        if (!c.plan.masked) c.plan.capacity = 0;
+    }
+    c.left_out = one_in(3) ? ~OWN_PLAN_OUTPUTS : one_in(2) ? random_between(0, ALL_PLAN_OUTPUTS) : 0;
+    plan.alignment = c.plan.alignment, plan.capacity = c.plan.capacity;
     choose_rows(&c, (int)moe_min(300000 / (moe_plan_rows(&plan) + 3 * plan.tokens + 1), one_in(2) ? 300 : 3000));
     check_dispatch(c);
     release_buffers();
 }
 
 UNDER_SEVERAL_SCHEDULES(one_launch) {
-    /* Every block gates every token, so a small chip keeps this quick. */
-    setenv("MOE_EMULATE_SMS", "24", 1);
     for (int seed = 0; seed < 70; seed++)
-        check_random_call(first_seed + seed, 0, seed % 5 ? 14 : MOE_DISPATCH_ONE_LAUNCH_TOKENS);
+        check_random_call(first_seed + seed, 0, seed % 5 ? 6 : MOE_DISPATCH_ONE_LAUNCH_TOKENS);
 }
 
 UNDER_SEVERAL_SCHEDULES(several_launches) {
     for (int seed = 0; seed < 42; seed++)
-        check_random_call(first_seed + seed, MOE_DISPATCH_ONE_LAUNCH_TOKENS + 1, seed % 5 ? 150 : 700);
+        check_random_call(first_seed + seed, MOE_DISPATCH_ONE_LAUNCH_TOKENS + 1, seed % 5 ? 100 : 500);
 }

@@ -14,19 +14,19 @@ Test(shapes, a_decode_step_with_scales_for_deepgemm) {
                                    .scales.layout = MOE_SCALES_COLUMN_MAJOR});
 }
 
-Test(shapes, the_widest_models_route_in_one_launch) {
+Test(shapes, the_widest_models) {
     const int shapes[][2] = {{896, 16}, {512, 22}, {256, 8}};
-    for (int i = 0; i < COUNT(shapes); i++)
-        check_dispatch((dispatch_case){.gating = {.tokens = 64,
-                                                  .experts = shapes[i][0],
-                                                  .top_k = shapes[i][1],
+    for (int i = 0; i < 2 * COUNT(shapes); i++)
+        check_dispatch((dispatch_case){.gating = {.tokens = i % 2 ? 64 : 5,
+                                                  .experts = shapes[i / 2][0],
+                                                  .top_k = shapes[i / 2][1],
                                                   .score = MOE_SCORE_SIGMOID,
                                                   .shared_experts = 1},
                                        .bias = true,
                                        .logits = SKEWED});
 }
 
-/* A gapless plan of a few slots is found by comparing keys, and a larger one by the plan's table. */
+/* A warp holds 32 of a token's slots at a time. */
 Test(shapes, gapless_plans_with_repeats_and_any_number_of_rows) {
     for (int mode = MOE_DISPATCH_ROUTE; mode <= MOE_DISPATCH_QUANT_PERMUTE; mode++)
         for (int top_k = 31; top_k <= 33; top_k++)
@@ -69,9 +69,40 @@ Test(shapes, deepgemms_alignment_pads_across_the_chip) {
                                            .logits = SKEWED});
 }
 
-/* More than a stretch a warp, and more parts than a token can use. */
+/* DeepGEMM asks for 128 rows and f32 scales on sm_90, and for up to 224 rows and packed ones on sm_100. */
+Test(shapes, deepgemms_layout_on_sm_100) {
+    check_dispatch((dispatch_case){.instance = MOE_DISPATCH_QUANT_PERMUTE,
+                                   .gating = {.tokens = 20, .experts = 8, .top_k = 2},
+                                   .plan.alignment = 224,
+                                   .width = 640,
+                                   .scales.layout = MOE_SCALES_PACKED});
+}
+
+/* In each layout of rows, with none of the plan's outputs that staging borrows, and with dropped and skipped slots. */
+Test(shapes, many_scales_are_staged_in_the_workspace) {
+    const moe_plan_params plans[] = {{.rows = 4000}, {.alignment = 16}, {.masked = true, .capacity = 250}};
+    for (int i = 0; i < COUNT(plans); i++) {
+        const moe_scale_layout layout = (moe_scale_layout)(MOE_SCALES_COLUMN_MAJOR + i);
+        const dispatch_call call = check_dispatch((dispatch_case){.instance = MOE_DISPATCH_QUANT_PERMUTE,
+                                                                  .gating = {.tokens = 260, .experts = 20, .top_k = 16},
+                                                                  .plan = plans[i],
+                                                                  .finished = i == 1,
+                                                                  .left_out = ALL_PLAN_OUTPUTS,
+                                                                  .width = i ? 2048 : 1000,
+                                                                  .scales = {.group = i ? 16 : 32, .layout = layout}});
+        cr_assert_gt(call.p.plan.workspace_bytes, 0);
+        if (i > 0) continue;
+        /* With no room, the tokens scatter them. */
+        moe_dispatch_params p = call.p;
+        p.plan.workspace = NULL, p.plan.workspace_bytes = 0;
+        poison_outputs(&call);
+        expect_ok(call.instance->dispatch(&p, default_launch));
+        expect_right_result(&call);
+    }
+}
+
+/* More than a chunk a warp. */
 Test(shapes, wide_rows) {
-    setenv("MOE_EMULATE_SMS", "4", 1);
     for (int path = 0; path < COUNT(both_paths); path++)
         for (int i = 0; i < 2 * COUNT(moving_modes); i++) {
             if (path == 1 && moving_modes[i / 2] != MOE_DISPATCH_QUANT_PERMUTE) continue;
@@ -106,12 +137,12 @@ Test(shapes, the_most_experts_fit_any_chip) {
     const char *chip = getenv("MOE_EMULATE");
     if (chip && strcmp(chip, "80") == 0) setenv("MOE_EMULATE", "89", 1);
     setenv("MOE_EMULATE_SMS", "2", 1);
-    check_dispatch((dispatch_case){
-        .instance = MOE_DISPATCH_QUANT_PERMUTE,
-        .bias = true,
-        .width = 4096,
-        .left_out = 0x3FE0,
-        .gating = {.tokens = 17, .experts = MOE_DISPATCH_ONE_LAUNCH_EXPERTS, .top_k = MOE_DISPATCH_ONE_LAUNCH_TOP_K}});
+    check_dispatch((dispatch_case){.instance = MOE_DISPATCH_QUANT_PERMUTE,
+                                   .bias = true,
+                                   .width = 4096,
+                                   .left_out = 0x3FE0,
+                                   .gating = {.tokens = 17, .experts = 2048, .top_k = 64}});
+    check_dispatch((dispatch_case){.gating = {.tokens = 16, .experts = 1024, .top_k = 1}, .plan.alignment = 2});
     check_dispatch(
         (dispatch_case){.gating = {.tokens = 3, .experts = MOE_GATING_MOST_EXPERTS, .top_k = 4}, .bias = true});
 }
@@ -145,7 +176,7 @@ Test(shapes, rows_that_start_past_2_to_the_31) {
         const int mode = moving_modes[i / 2], size = mode == MOE_DISPATCH_PERMUTE ? 2 : 1;
         if (mode == MOE_DISPATCH_QUANT && i % 2) continue;
         /* Too many slots a token for one launch, of which the two rows keep one each. */
-        const int top_k = i % 2 ? MOE_DISPATCH_ONE_LAUNCH_TOP_K + 1 : 1;
+        const int top_k = i % 2 ? 65 : 1;
         const dispatch_call call =
             check_dispatch((dispatch_case){.instance = mode,
                                            .gating = {.tokens = 2, .experts = 70, .top_k = top_k},

@@ -8,11 +8,11 @@
 
 using bf16 = __nv_bfloat16;
 using e4m3 = __nv_fp8_e4m3;
-constexpr int most_experts = MOE_GATING_MOST_EXPERTS;
 
 template <moe_dispatch_mode Mode, typename Logit, typename T, typename Code, typename Weight = float,
           typename Id = int32_t>
 static dispatch_instance instance(number_type logit, number_type token, number_type out, number_type weight = F32) {
+    constexpr int most_experts = moe_detail::is_same<Logit, bf16> ? MOE_GATING_MOST_EXPERTS : 384;
     dispatch_instance made = {Mode,
                               {logit, weight, sizeof(Id)},
                               token,

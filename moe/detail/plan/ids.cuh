@@ -54,7 +54,7 @@ struct id_source {
     }
 
     __device__ Id load(uint32_t slot, uint32_t end) const {
-        const int64_t gaps = divide(slot, j.by_top_k) * (p.ids_stride - p.top_k);
+        const int64_t gaps = quotient(slot, j.by_top_k) * (p.ids_stride - p.top_k);
         return slot < end ? static_cast<const Id *>(p.ids)[slot + gaps] : -1;
     }
 
@@ -77,7 +77,7 @@ struct id_source {
     }
 
     __device__ int token_of(uint32_t slot, uint32_t first_token, uint32_t end_token) const {
-        if (!p.token_offsets) return int(divide(slot, j.by_top_k));
+        if (!p.token_offsets) return int(quotient(slot, j.by_top_k));
         while (end_token - first_token > 1 && (p.row_to_token || p.row_id_map)) {
             const uint32_t middle = (first_token + end_token) / 2;
             (p.token_offsets[middle] > int(slot) ? end_token : first_token) = middle;

@@ -17,7 +17,7 @@ static inline divisor make_divisor(int64_t by) {
     return {uint32_t(moe_ceil_div(int64_t(1) << shift, moe_max(by, 1))), shift};
 }
 
-MOE_DEVICE uint32_t divide(uint32_t number, divisor by) {
+MOE_DEVICE uint32_t quotient(uint32_t number, divisor by) {
     return uint32_t(uint64_t(number) * by.multiplier >> by.shift);
 }
 

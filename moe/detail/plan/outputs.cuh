@@ -6,7 +6,7 @@
 namespace moe_detail::plan {
 
 MOE_DEVICE uint32_t align_rows(const job &j, uint32_t rows) {
-    return j.p.alignment == 1 || rows == 0 ? rows : (divide(rows - 1, j.by_alignment) + 1) * j.p.alignment;
+    return j.p.alignment == 1 || rows == 0 ? rows : (quotient(rows - 1, j.by_alignment) + 1) * j.p.alignment;
 }
 
 // From one bucket's first row to the next one's.
@@ -51,7 +51,7 @@ MOE_DEVICE void write_row(const job &j, uint32_t row, int slot, int token, int e
     if (p.row_to_token) p.row_to_token[row] = expert < 0 ? -1 : token;
     if (p.row_to_expert) p.row_to_expert[row] = expert;
     if (p.sorted_token_ids) p.sorted_token_ids[row] = slot;
-    const uint32_t block = divide(row, j.by_alignment);
+    const uint32_t block = quotient(row, j.by_alignment);
     if (p.expert_ids && block * p.alignment == row) p.expert_ids[block] = expert;
 }
 

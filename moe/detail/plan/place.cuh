@@ -2,9 +2,9 @@
 // whole layout for itself and places its own tokens, so none waits for another.
 #pragma once
 
-#include "../launch.cuh"
 #include "ids.cuh"
 #include "mask.cuh"
+#include "rank.cuh"
 
 // The shortest span of ids, a power of two.
 // Sweep: 1024 2048 4096
@@ -65,23 +65,26 @@ static moe_status launch_place(const job &j, histogram h, int64_t block_tokens, 
     return launch_kernel(plan_place_kernel<Source>, grid, after_own_kernel(launch), j, h, uint32_t(block_tokens));
 }
 
-// A round of slots to a block, until every multiprocessor has one.
 template <typename Id>
-static moe_status launch_ids(const job &j, moe_launch launch) {
-    const int64_t slots_a_token = moe_max(moe_ceil_div(j.p.slots, moe_max(j.p.tokens, 1)), 1);
-    const int64_t block_tokens =
-        moe_max(moe_max(ranking_warps(j) * warp_size / slots_a_token, 1), moe_ceil_div(j.p.tokens, MOE_PLAN_SPANS));
-    const histogram h = split_into_spans(j, j.p.slots, MOE_TUNE_PLAN_SPAN_SLOTS);
-    return is_plain(j) ? launch_place<id_source<Id, true>>(j, h, block_tokens, launch)
-                       : launch_place<id_source<Id, false>>(j, h, block_tokens, launch);
-}
-
-// A thread walks its block's chunks in turn. With few experts the histogram is small, so more blocks can read it.
-template <typename Source = mask_source>
-static moe_status launch_mask(const job &j, moe_launch launch) {
-    const int64_t blocks = moe_min(moe_max(65536 / j.p.experts, MOE_PLAN_SPANS), 512);
-    const int64_t block_tokens = moe_round_up(moe_ceil_div(moe_max(j.p.tokens, 1), blocks), chunk_tokens);
-    return launch_place<Source>(j, split_into_spans(j, j.p.tokens, chunk_tokens), block_tokens, launch);
+static moe_status launch_plan(const job &j, moe_launch launch) {
+    static_assert(is_same<Id, int32_t> || is_same<Id, int64_t> || is_same<Id, uint8_t>,
+                  "Id is int32_t, int64_t, or uint8_t for a mask");
+    const int64_t tokens = moe_max(j.p.tokens, 1);
+    if constexpr (is_same<Id, uint8_t>) {
+        // A thread walks its block's chunks in turn. With few experts the histogram is small, so more blocks can read
+        // it.
+        const int64_t blocks = moe_min(moe_max(65536 / j.p.experts, MOE_PLAN_SPANS), 512);
+        const int64_t block_tokens = moe_round_up(moe_ceil_div(tokens, blocks), chunk_tokens);
+        return launch_place<mask_source>(j, split_into_spans(j, tokens, chunk_tokens), block_tokens, launch);
+    } else {
+        if (can_rank(j)) return launch_rank<Id>(j, launch);
+        // A round of slots to a block, until every multiprocessor has one.
+        const int64_t in_a_round = int64_t(ranking_warps(j)) * warp_size / moe_max(moe_ceil_div(j.p.slots, tokens), 1);
+        const int64_t block_tokens = moe_max(in_a_round, moe_ceil_div(tokens, MOE_PLAN_SPANS));
+        const histogram h = split_into_spans(j, j.p.slots, MOE_TUNE_PLAN_SPAN_SLOTS);
+        return is_plain(j) ? launch_place<id_source<Id, true>>(j, h, block_tokens, launch)
+                           : launch_place<id_source<Id, false>>(j, h, block_tokens, launch);
+    }
 }
 
 } // namespace moe_detail::plan

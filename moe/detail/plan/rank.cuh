@@ -122,7 +122,7 @@ MOE_DEVICE void rank_item(const job &j, const Id *ids, uint32_t *tallies, uint32
     if (item < slots) {
         const uint32_t bucket = bucket_of(j, own_id);
         const int row = row_of_slot(j, batch, tallies, item, bucket);
-        if (lane_index() == 0) write_slot(j, item, int(divide(item, j.by_top_k)), bucket, row);
+        if (lane_index() == 0) write_slot(j, item, int(quotient(item, j.by_top_k)), bucket, row);
         return;
     }
     const uint32_t bucket = min(item - slots, experts);

@@ -1,0 +1,113 @@
+// A few tokens in one launch. Every block gates them all, a warp a token, so none waits for another. Then the first
+// blocks each move a token to one row, and the last ones are the small plan's, reading the ids from shared memory.
+#pragma once
+
+#include "../gating/forward.cuh"
+#include "../permute/kernel.cuh"
+#include "../plan/rank.cuh"
+#include "encoder.cuh"
+
+namespace moe_detail::dispatch {
+
+struct no_mover {
+    template <typename FindSlots>
+    __device__ void move(int, int, FindSlots) const {}
+};
+
+// Copies a token as permute does. move() is as the encoder's, for a count of 1.
+template <typename T, typename Weight>
+struct copier {
+    permute_job job;
+
+    template <typename FindSlots>
+    __device__ __forceinline__ void move(int token, int count, FindSlots find_slots) const {
+        const int access = job.to.access, step = int(blockDim.x) * access, first = int(threadIdx.x) * access;
+        const auto load = [&](int offset) {
+            return offset < job.to.row_bytes
+                       ? load_access<widest_access>(job.in + token * job.in_pitch + offset, access)
+                       : byte_vector{};
+        };
+        byte_vector bytes = load(first), next = load(first + step);
+        const lane_slot slot = find_slots();
+        const int row = __shfl_sync(all_lanes, slot.row, 0);
+        if (row < 0) return;
+#pragma unroll 1
+        for (int offset = first; offset < job.to.row_bytes; offset += step, bytes = next, next = load(offset + step))
+            store_access(job.to.row(row) + offset, weighted<T>(job, bytes, slot.weight), access);
+        carry_weights_and_scales<Weight>(job.to, job.in_scales, token, slot.row, slot.weight, count, int(threadIdx.x),
+                                         int(blockDim.x));
+    }
+};
+
+// A warp's shared memory: the plan's tallies, then gating's scratch.
+MOE_INLINE uint32_t warp_words(const gating::job &gate, const plan::job &j) {
+    return plan::tally_words(j) + gate.scratch_bytes / 4;
+}
+
+struct block_roles {
+    unsigned movers, rankers;
+    bool permutes; // a mover has a slot and finds its row; otherwise it has a token, which keeps its place
+    bool plain_plan;
+};
+
+template <typename Logit, int MaxExperts, typename Weight, typename Id, typename Mover>
+static __global__ void __launch_bounds__(MOE_DISPATCH_ONE_LAUNCH_TOKENS *warp_size, 1)
+    one_launch_kernel(const __grid_constant__ gating::job gate, const __grid_constant__ plan::job j, block_roles roles,
+                      const __grid_constant__ Mover mover) {
+    constexpr int batch = MOE_DISPATCH_ONE_LAUNCH_SLOTS / warp_size;
+    __shared__ int32_t ids[MOE_DISPATCH_ONE_LAUNCH_SLOTS];
+    __shared__ float weights[MOE_DISPATCH_ONE_LAUNCH_SLOTS];
+    const int warp = warp_uniform(warp_index());
+    const unsigned ranker = gridDim.x - 1 - blockIdx.x, warps = blockDim.x / warp_size;
+    uint32_t *tallies = dynamic_shared() + warp * warp_words(gate, j);
+    plan::clear_tallies(j, tallies);
+    if (blockIdx.x == 0) gating::prefetch_bias(gate);
+    wait_for_predecessor();
+
+    if (warp < j.p.tokens)
+        gating::gate_token<Logit, MaxExperts, Weight, Id>(
+            gate, warp, ranker == 0, tallies + plan::tally_words(j), [&](int slot, int id, float weight) {
+                ids[warp * j.p.top_k + slot] = id, weights[warp * j.p.top_k + slot] = weight;
+            });
+
+    if (blockIdx.x < roles.movers)
+        mover.move(int(roles.permutes ? plan::quotient(blockIdx.x, j.by_top_k) : blockIdx.x), 1, [&] {
+            __syncthreads();
+            int row = int(blockIdx.x);
+            if (roles.permutes) {
+                plan::id_batch<int32_t, batch> all = {ids, {}};
+                all.load(j, 0);
+                const uint32_t bucket = plan::bucket_of(j, ids[blockIdx.x]);
+                row = bucket < uint32_t(j.p.experts) ? plan::row_of_slot(j, all, tallies, blockIdx.x, bucket) : -1;
+            }
+            return lane_slot{lane_index() == 0 ? row : -1, weights[blockIdx.x]};
+        });
+    else
+        __syncthreads();
+
+    if (ranker >= roles.rankers) return;
+    if (roles.plain_plan)
+        plan::rank_item<batch>(plan::specialised<true>(j), ids, tallies, ranker * warps + warp, roles.rankers * warps);
+    else
+        plan::rank_item<batch>(j, ids, tallies, ranker * warps + warp, roles.rankers * warps);
+}
+
+static inline bool fits_one_launch(const gating::job &gate, const plan::job &j) {
+    constexpr int most_warp_words = 1536; // 96 KB a block
+    return j.p.tokens > 0 && j.p.tokens <= MOE_DISPATCH_ONE_LAUNCH_TOKENS &&
+           j.p.slots <= MOE_DISPATCH_ONE_LAUNCH_SLOTS && warp_words(gate, j) <= most_warp_words && plan::can_rank(j);
+}
+
+// A block has both roles only where more blocks would have to share multiprocessors.
+template <typename Logit, int MaxExperts, typename Weight, typename Id, typename Mover>
+static moe_status launch_at_once(const gating::job &gate, const plan::job &j, const Mover &mover, int movers,
+                                 bool permutes, moe_launch launch) {
+    const int warps = movers ? MOE_DISPATCH_ONE_LAUNCH_TOKENS : int(moe_max(j.p.tokens, plan::rank_warps));
+    const int64_t rankers = moe_ceil_div(plan::count_items(j), warps);
+    const grid_shape grid = {moe_max(moe_min(movers + rankers, MOE_DISPATCH_ONE_LAUNCH_SLOTS), rankers),
+                             warps * warp_size, warps * sizeof(uint32_t) * warp_words(gate, j)};
+    return launch_kernel(one_launch_kernel<Logit, MaxExperts, Weight, Id, Mover>, grid, launch, gate, j,
+                         block_roles{unsigned(movers), unsigned(rankers), permutes, plan::is_plain(j)}, mover);
+}
+
+} // namespace moe_detail::dispatch
