@@ -26,9 +26,17 @@ static void check_global(Warp *warp, const Instr *in, uint32_t lane, Direction d
         uint32_t inside = 0;
         for (uint32_t i = 0; i < MIN(pieces.count - first, (uint32_t)LANES); i++) {
             access.addresses[i] = pieces.items[first + i].global;
-            inside |= (uint32_t)(access.addresses[i] != 0) << i;
+            inside |= (uint32_t)!pieces.items[first + i].clipped << i;
         }
         if (inside) access_locate(&access, warp, in, inside);
+    }
+    for (const Piece *piece = pieces.items; piece < pieces.items + pieces.count; piece++) {
+        for (uint32_t at = 0; piece->clipped && at < GRANULE - piece->clipped; at++) {
+            Access access;
+            access_init(&access, warp, &in->operands[0], direction, GLOBAL, 1);
+            access.addresses[0] = piece->global + at;
+            access_locate(&access, warp, in, 1);
+        }
     }
     warp->on_behalf_of = 0;
 }
@@ -40,10 +48,10 @@ static Flow load(Warp *warp, const Instr *in, uint32_t lanes) {
         const Pieces pieces = pieces_of(warp, in, lane, 0);
         check_global(warp, in, lane, LOAD, pieces);
         for (const Piece *piece = pieces.items; piece < pieces.items + pieces.count; piece++) {
-            static const uint8_t zeros[GRANULE];
             shared_check_write(warp, stamp, lane, piece->shared, GRANULE, false);
-            memcpy(warp->block->shared + piece->shared, piece->global ? (const uint8_t *)piece->global : zeros,
-                   GRANULE);
+            memset(warp->block->shared + piece->shared, 0, GRANULE);
+            if (piece->global)
+                memcpy(warp->block->shared + piece->shared, (const void *)piece->global, GRANULE - piece->clipped);
         }
         Landing *landing = add_landing(warp, in, lane, shared_address_in(warp, in, in->mode ? 2 : 3, lane));
         landing->bytes = pieces.count * GRANULE;

@@ -46,8 +46,8 @@ static CUresult encode_tiled(CUtensorMap *to, CUtensorMapDataType type, cuuint32
         map.box[i] = MIN(box[i], MOST_BOX + 1U) * unit;
     }
     if (!is_valid(&map)) return CUDA_ERROR_INVALID_VALUE;
-    if (map.sizes[0] % GRANULE || (swizzle && map.box[0] != map.span))
-        stop("unsupported tensor map: rows must be whole 16 bytes, and a swizzled box as wide as its swizzle");
+    if (swizzle && map.box[0] != map.span)
+        stop("unsupported tensor map: a swizzled box must be as wide as its swizzle");
     memset(to, 0, sizeof *to);
     memcpy(to, &map, sizeof map);
     return CUDA_SUCCESS;
@@ -91,6 +91,8 @@ Pieces box_pieces(const Warp *warp, const Instr *in, uint32_t lane, const Operan
         if (is_store && corner[i] < 0) fault(warp, in, lane, "a tensor store starts at a negative coordinate");
         if (i) rows *= map.box[i];
     }
+    if (is_store && map.sizes[0] % GRANULE)
+        fault(warp, in, lane, "a tensor store writes whole 16 bytes, which would pass the end of these rows");
     if (shared % BOX_ALIGNMENT || corner[0] % GRANULE)
         fault(warp, in, lane, "misaligned box: at shared address 0x%x, from byte %ld of a row", shared, corner[0]);
 
@@ -105,7 +107,8 @@ Pieces box_pieces(const Warp *warp, const Instr *in, uint32_t lane, const Operan
         }
         for (uint32_t at = 0; at < map.box[0]; at += GRANULE, shared += GRANULE) {
             const uint64_t byte = corner[0] + at;
-            *APPEND(pieces) = (Piece){inside && byte < map.sizes[0] ? start + byte : 0, swizzled(shared, map.span)};
+            const uint64_t bytes = inside && byte < map.sizes[0] ? MIN(map.sizes[0] - byte, (uint64_t)GRANULE) : 0;
+            *APPEND(pieces) = (Piece){bytes ? start + byte : 0, swizzled(shared, map.span), GRANULE - bytes};
         }
     }
     return pieces;

@@ -37,6 +37,7 @@ typedef struct {
 typedef struct {
     uint64_t global; /* 0 outside the tensor */
     uint32_t shared;
+    uint32_t clipped; /* bytes at its end that lie past the tensor's row, and load as zeros */
 } Piece;
 typedef LIST(Piece) Pieces;
 
