@@ -10,22 +10,14 @@
 
 namespace moe_detail::layer {
 
-// With no format stated, it is the scales that say FP8.
-template <typename Weight>
-static moe_status check_format(const moe_expert_weights &weights, moe_status bad_data) {
-    if (moe_format_of(&weights) == format<Weight>::id) return MOE_OK;
-    const bool scales_would_do = !weights.format && format<Weight>::id <= MOE_FORMAT_FP8;
-    return bad_data - (scales_would_do ? MOE_FORMAT_FAULT_SCALES : MOE_FORMAT_FAULT_FORMAT);
-}
-
 template <typename T, typename Weight, typename SharedWeight>
 static moe_status check_formats(const moe_layer_params &p) {
     static_assert(is_same<SharedWeight, Weight> || is_same<SharedWeight, T>, "SharedWeight is Weight or T");
-    MOE_TRY(check_format<Weight>(p.up, MOE_LAYER_BAD_UP_DATA));
-    MOE_TRY(check_format<Weight>(p.down, MOE_LAYER_BAD_DOWN_DATA));
+    MOE_TRY((check_format<T, Weight>(p.up, MOE_LAYER_BAD_UP_DATA)));
+    MOE_TRY((check_format<T, Weight>(p.down, MOE_LAYER_BAD_DOWN_DATA)));
     if (!p.shared.intermediate) return MOE_OK;
-    MOE_TRY(check_format<SharedWeight>(p.shared.up, MOE_LAYER_BAD_SHARED_UP_DATA));
-    return check_format<SharedWeight>(p.shared.down, MOE_LAYER_BAD_SHARED_DOWN_DATA);
+    MOE_TRY((check_format<T, SharedWeight>(p.shared.up, MOE_LAYER_BAD_SHARED_UP_DATA)));
+    return check_format<T, SharedWeight>(p.shared.down, MOE_LAYER_BAD_SHARED_DOWN_DATA);
 }
 
 } // namespace moe_detail::layer

@@ -78,19 +78,14 @@ void add_expert_output(const bench_case *c, int expert, const float *in, double 
  * to three roundings' worth. */
 double expert_tolerance(const bench_case *c) { return 4 * number_rounding_error(c->dtype); }
 
-/* As the layer does: with few rows an expert, down quantises its input on load. */
-static bool up_quantises(const bench_case *c) {
-    return is_fp8(c) && slots_of(c) > moe_experts_most_few_rows(c->model.experts);
-}
-
 static void prepare_experts(const bench_case *c) {
     const int intermediate = c->model.intermediate;
     add_planned_routing(c, "offsets, row_to_token");
     add_activations(c, "x", "x_scales", c->tokens, c->model.hidden);
     add_weights(c);
     need_weights_of(c, download("ids"));
-    add_numbers("activated", up_quantises(c) ? E4M3 : wide_type(c), slots_of(c), intermediate)->needed = 0;
-    if (up_quantises(c)) add_numbers("activated_scales", F32, slots_of(c), scale_blocks(intermediate))->needed = 0;
+    add_numbers("activated", is_fp8(c) ? E4M3 : wide_type(c), slots_of(c), intermediate)->needed = 0;
+    if (is_fp8(c)) add_numbers("activated_scales", F32, slots_of(c), scale_blocks(intermediate))->needed = 0;
     add_numbers("rows", wide_type(c), slots_of(c), c->model.hidden);
 }
 

@@ -60,16 +60,18 @@ typedef struct moe_down_params {
 
 #define MOE_EXPERTS_REFUSALS(X)                                                                                        \
     X(MOE_EXPERTS_BAD_EXPERTS, 500, "experts must be from 1 to 2^20")                                                  \
-    X(MOE_EXPERTS_BAD_HIDDEN, 501, "hidden must be a multiple of 8 (of 16 with FP8 weights), from 8 to 2^20")          \
+    X(MOE_EXPERTS_BAD_HIDDEN, 501,                                                                                     \
+      "hidden must be a multiple of 8 up to 2^20; as an input, of 16 in int8 and 32 in 4 bits")                        \
     X(MOE_EXPERTS_BAD_INTERMEDIATE, 502,                                                                               \
-      "intermediate must be a multiple of 8 (of 16 with FP8 weights), from 8 to 2^20")                                 \
+      "intermediate must be a multiple of 8 up to 2^20; as an input, of 16 in int8 and 32 in 4 bits")                  \
     X(MOE_EXPERTS_BAD_ROWS, 503, "rows is negative")                                                                   \
     X(MOE_EXPERTS_BAD_OFFSETS, 504, "offsets is null or misaligned")                                                   \
     X(MOE_EXPERTS_BAD_COUNTS, 505, "counts is misaligned")                                                             \
     MOE_FORMAT_REFUSALS(X, MOE_EXPERTS_BAD_WEIGHTS, 506, "weights")                                                    \
     X(MOE_EXPERTS_BAD_IN, 511, "in is null or not aligned to 16 bytes")                                                \
     X(MOE_EXPERTS_BAD_IN_STRIDE, 512, "in_stride must hold a row and be a multiple of 16 bytes")                       \
-    X(MOE_EXPERTS_BAD_IN_SCALES, 513, "in_scales must be aligned, and needs FP8 weights")                              \
+    X(MOE_EXPERTS_BAD_IN_SCALES, 513,                                                                                  \
+      "in_scales must be aligned, and needs FP8 weights whose fused blocks, if any, do not mix gate and up")           \
     X(MOE_EXPERTS_BAD_ROW_TO_TOKEN, 514, "row_to_token is misaligned")                                                 \
     X(MOE_EXPERTS_BAD_TOKENS, 515, "tokens must be positive with row_to_token, and never negative")                    \
     X(MOE_EXPERTS_BAD_FACTORS, 516, "factors is misaligned")                                                           \
@@ -78,41 +80,41 @@ typedef struct moe_down_params {
     X(MOE_EXPERTS_BAD_OUT, 519, "out is null, not aligned to 16 bytes, or the same as in")                             \
     X(MOE_EXPERTS_BAD_OUT_STRIDE, 520, "out_stride must hold a row and be a multiple of 16 bytes")                     \
     X(MOE_EXPERTS_BAD_OUT_SCALES, 521, "out_scales must be aligned, and needs in_scales in another buffer")            \
-    X(MOE_EXPERTS_BAD_PRE_ACTIVATION, 522, "pre_activation is not aligned to 16 bytes")                                \
+    X(MOE_EXPERTS_BAD_PRE_ACTIVATION, 522, "pre_activation is not aligned to 16 bytes, or is the same as in or out")   \
     X(MOE_EXPERTS_BAD_PRE_ACTIVATION_STRIDE, 523,                                                                      \
       "pre_activation_stride must hold a row and be a multiple of 16 bytes")                                           \
-    X(MOE_EXPERTS_NO_FP8, 524, "weights in FP8 need a chip of sm_89 or newer, and code compiled for one")
+    X(MOE_EXPERTS_NO_FP8, 524, "in_scales needs a chip of sm_89 or newer, and code compiled for one")                  \
+    X(MOE_EXPERTS_BAD_TILE_COUNTER, 525, "tile_counter is misaligned")
 enum { MOE_EXPERTS_REFUSALS(MOE_REFUSAL_CODE) };
 
-/* Up to this many rows an expert, on average, take the kernels that stream weights past a few rows. One MMA holds 8.
- * Sweep: 4 8 16 */
-#ifndef MOE_TUNE_EXPERTS_FEW_ROWS
-#define MOE_TUNE_EXPERTS_FEW_ROWS 8
-#endif
+/* Of the elements of `in` or `out`, given their scales. */
+static inline int moe_rows_bits(const float *scales) { return scales ? 8 : 16; }
 
-static inline int64_t moe_experts_most_few_rows(int32_t experts) {
-    return (int64_t)MOE_TUNE_EXPERTS_FEW_ROWS * experts + 64;
+/* Whether each 128 columns of gate, and of up, have their scales to themselves. */
+static inline bool moe_scaling_takes_fp8_tokens(const moe_expert_weights *w, int32_t columns, moe_gate_layout gate) {
+    return moe_format_of(w) == MOE_FORMAT_FP8 && (w->fp8_scaling != MOE_FP8_FUSED_BLOCK || gate == MOE_GATE_NONE ||
+                                                  (gate == MOE_GATE_CONCATENATED && columns % MOE_SCALE_BLOCK == 0));
 }
 
-static inline bool moe_experts_width_fits(int32_t width, bool fp8) {
-    return width > 0 && width <= MOE_MOST_EXPERT_WIDTH && width % (fp8 ? 16 : 8) == 0;
+static inline bool moe_experts_width_fits(int32_t width, int unit) {
+    return width > 0 && width <= MOE_MOST_EXPERT_WIDTH && width % unit == 0;
 }
 
-static inline bool moe_experts_stride_fits(int64_t stride, int64_t width, bool fp8) {
-    return moe_stride_fits(stride, width) && stride % (fp8 ? 16 : 8) == 0;
-}
-
+/* `up` and `down` are the weights that take hidden and intermediate as their input; either may be null. */
 static inline moe_status moe_experts_shape_check(int32_t experts, int32_t hidden, int32_t intermediate, int32_t rows,
-                                                 bool fp8) {
+                                                 const moe_expert_weights *up, const moe_expert_weights *down) {
     if (experts < 1 || experts > 1 << 20) return MOE_EXPERTS_BAD_EXPERTS;
-    if (!moe_experts_width_fits(hidden, fp8)) return MOE_EXPERTS_BAD_HIDDEN;
-    if (!moe_experts_width_fits(intermediate, fp8)) return MOE_EXPERTS_BAD_INTERMEDIATE;
+    if (!moe_experts_width_fits(hidden, up ? moe_format_width_unit(moe_format_of(up)) : 8))
+        return MOE_EXPERTS_BAD_HIDDEN;
+    if (!moe_experts_width_fits(intermediate, down ? moe_format_width_unit(moe_format_of(down)) : 8))
+        return MOE_EXPERTS_BAD_INTERMEDIATE;
     return rows < 0 ? MOE_EXPERTS_BAD_ROWS : (moe_status)MOE_OK;
 }
 
 static inline moe_status moe_up_maps_check(const moe_up_params *p) {
     if (!p->offsets || !moe_is_aligned(p->offsets, sizeof(int32_t))) return MOE_EXPERTS_BAD_OFFSETS;
     if (!moe_is_aligned(p->counts, sizeof(int32_t))) return MOE_EXPERTS_BAD_COUNTS;
+    if (!moe_is_aligned(p->tile_counter, sizeof(uint32_t))) return MOE_EXPERTS_BAD_TILE_COUNTER;
     if (!moe_is_aligned(p->row_to_token, sizeof(int32_t))) return MOE_EXPERTS_BAD_ROW_TO_TOKEN;
     if (p->tokens < (p->row_to_token ? 1 : 0)) return MOE_EXPERTS_BAD_TOKENS;
     if (!moe_is_aligned(p->factors, sizeof(float))) return MOE_EXPERTS_BAD_FACTORS;
@@ -130,18 +132,22 @@ static inline moe_status moe_up_buffers_check(const moe_up_params *p) {
         moe_expert_weights_check(&p->weights, p->experts, (int32_t)projected, p->hidden, MOE_EXPERTS_BAD_WEIGHTS_DATA));
 
     if (!p->in || !moe_is_aligned(p->in, 16)) return MOE_EXPERTS_BAD_IN;
-    if (!moe_is_aligned(p->in_scales, sizeof(float)) || (p->in_scales && !p->weights.scales))
+    if (!moe_is_aligned(p->in_scales, sizeof(float)) ||
+        (p->in_scales && !moe_scaling_takes_fp8_tokens(&p->weights, p->intermediate, p->activation.gate)))
         return MOE_EXPERTS_BAD_IN_SCALES;
-    if (!moe_experts_stride_fits(p->in_stride, p->hidden, p->in_scales != NULL)) return MOE_EXPERTS_BAD_IN_STRIDE;
+    if (!moe_rows_are_vectors(p->row_to_token ? p->tokens : p->rows, p->in_stride, p->hidden,
+                              moe_rows_bits(p->in_scales)))
+        return MOE_EXPERTS_BAD_IN_STRIDE;
 
     if (!p->out || !moe_is_aligned(p->out, 16) || p->out == p->in) return MOE_EXPERTS_BAD_OUT;
     if (!moe_is_aligned(p->out_scales, sizeof(float)) ||
         (p->out_scales && (!p->in_scales || p->out_scales == p->in_scales)))
         return MOE_EXPERTS_BAD_OUT_SCALES;
-    if (!moe_experts_stride_fits(p->out_stride, p->intermediate, p->out_scales != NULL))
+    if (!moe_rows_are_vectors(p->rows, p->out_stride, p->intermediate, moe_rows_bits(p->out_scales)))
         return MOE_EXPERTS_BAD_OUT_STRIDE;
-    if (!moe_is_aligned(p->pre_activation, 16)) return MOE_EXPERTS_BAD_PRE_ACTIVATION;
-    if (!moe_experts_stride_fits(p->pre_activation_stride, projected, false))
+    if (!moe_is_aligned(p->pre_activation, 16) || p->pre_activation == p->in || p->pre_activation == p->out)
+        return MOE_EXPERTS_BAD_PRE_ACTIVATION;
+    if (!moe_rows_are_vectors(p->rows, p->pre_activation_stride, projected, 16))
         return MOE_EXPERTS_BAD_PRE_ACTIVATION_STRIDE;
     return MOE_OK;
 }
@@ -164,20 +170,21 @@ static inline moe_up_params moe_down_as_up(const moe_down_params *p) {
     up.out = p->out;
     up.out_stride = p->out_stride;
     up.batch_invariant = p->batch_invariant;
+    up.tile_counter = p->tile_counter;
     return up;
 }
 
-/* The checks take the weights to be FP8 when they have scales. The launchers hold that against their Weight type. */
+/* The launchers also hold the weights' format against their Weight type. */
 static inline moe_status moe_up_check(const moe_up_params *p) {
     if (!p) return MOE_NULL_PARAMS;
-    MOE_TRY(moe_experts_shape_check(p->experts, p->hidden, p->intermediate, p->rows, p->weights.scales != NULL));
+    MOE_TRY(moe_experts_shape_check(p->experts, p->hidden, p->intermediate, p->rows, &p->weights, NULL));
     MOE_TRY(moe_activation_check(p->activation));
     return moe_up_buffers_check(p);
 }
 
 static inline moe_status moe_down_check(const moe_down_params *p) {
     if (!p) return MOE_NULL_PARAMS;
-    MOE_TRY(moe_experts_shape_check(p->experts, p->hidden, p->intermediate, p->rows, p->weights.scales != NULL));
+    MOE_TRY(moe_experts_shape_check(p->experts, p->hidden, p->intermediate, p->rows, NULL, &p->weights));
     const moe_up_params up = moe_down_as_up(p);
     return moe_up_buffers_check(&up);
 }

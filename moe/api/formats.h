@@ -6,6 +6,8 @@
 
 enum { MOE_SCALE_BLOCK = 128 }; /* block FP8 has a scale per 1 x 128 activations and per 128 x 128 weights */
 
+#define MOE_MOST_EXPERT_BYTES ((int64_t)1 << 40) /* from the start of one expert to the next: TMA's limit */
+
 /* Beside each: the launcher's Weight, and a weight's value. Of two 4-bit codes in a byte, the first is the low one. */
 typedef enum moe_weight_format {
     MOE_FORMAT_DEFAULT, /* FP8 with `scales`, 16-bit without */
@@ -63,8 +65,9 @@ typedef struct moe_expert_weights {
 /* X(NAME, offset, message), for each user to put its own prefix, first number and field name to. */
 #define MOE_FORMAT_FAULTS(X, ...)                                                                                      \
     X(__VA_ARGS__, DATA, 0, ".data is null or not aligned to 16 bytes")                                                \
-    X(__VA_ARGS__, ROW_STRIDE, 1, ".row_stride must hold a row and be a multiple of 16 bytes")                         \
-    X(__VA_ARGS__, EXPERT_STRIDE, 2, ".expert_stride must hold an expert and be a multiple of 16 bytes")               \
+    X(__VA_ARGS__, ROW_STRIDE, 1,                                                                                      \
+      ".row_stride must hold a row, in a multiple of 16 bytes, and keep an expert under 1 TB")                         \
+    X(__VA_ARGS__, EXPERT_STRIDE, 2, ".expert_stride must hold an expert, in a multiple of 16 bytes under 1 TB")       \
     X(__VA_ARGS__, SCALES, 3, ".scales must be aligned to 4 bytes with quantised weights, and null with 16-bit ones")  \
     X(__VA_ARGS__, BIAS, 4, ".bias is not aligned to 16 bytes")                                                        \
     X(__VA_ARGS__, FORMAT, 25, ".format is not a moe_weight_format, or not that of the launcher's Weight")             \
@@ -154,9 +157,12 @@ static inline moe_status moe_expert_weights_check(const moe_expert_weights *w, i
     const int bits = moe_format_bits(format);
     if ((unsigned)format > MOE_FORMAT_INT8) return bad_data - MOE_FORMAT_FAULT_FORMAT;
     if (!w->data || !moe_is_aligned(w->data, 16)) return bad_data;
-    if (!moe_rows_are_vectors(out, w->row_stride, in, bits)) return bad_data - MOE_FORMAT_FAULT_ROW_STRIDE;
+    const int64_t most_weights = MOE_MOST_EXPERT_BYTES * 8 / bits;
+    if (!moe_rows_are_vectors(out, w->row_stride, in, bits) || out * w->row_stride >= most_weights)
+        return bad_data - MOE_FORMAT_FAULT_ROW_STRIDE;
     const int64_t expert_stride = moe_stride(w->expert_stride, out * moe_stride(w->row_stride, in));
-    if (!moe_rows_are_vectors(experts, expert_stride, moe_extent(out, w->row_stride, in), bits))
+    if (!moe_rows_are_vectors(experts, expert_stride, moe_extent(out, w->row_stride, in), bits) ||
+        (experts > 1 && expert_stride >= most_weights))
         return bad_data - MOE_FORMAT_FAULT_EXPERT_STRIDE;
     if ((format == MOE_FORMAT_16_BIT) != !w->scales || !moe_is_aligned(w->scales, 4))
         return bad_data - MOE_FORMAT_FAULT_SCALES;

@@ -21,6 +21,7 @@ namespace moe_detail {
 
 constexpr int warp_size = 32;
 constexpr unsigned all_lanes = 0xFFFFFFFFU;
+constexpr int vector_bytes = 16; // the widest access
 
 template <typename A, typename B>
 constexpr bool is_same = false;

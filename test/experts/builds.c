@@ -8,7 +8,7 @@
 
 static void emulate_a_newer_chip(void) { setenv("MOE_EMULATE", "90", 1); }
 
-Test(builds, old_code_on_a_new_chip_refuses_fp8, .init = emulate_a_newer_chip) {
+Test(builds, old_code_on_a_new_chip_refuses_fp8_tokens, .init = emulate_a_newer_chip) {
     void *buffer = device_filled(4096, 0);
     const moe_up_params p = {.experts = 1,
                              .hidden = 16,
@@ -34,7 +34,7 @@ Test(builds, old_code_on_a_new_chip_keeps_stream_order, .init = emulate_a_newer_
 Test(builds, fast_math_changes_no_bit) {
     enum { ROWS = 8, WIDTH = 16 };
     for (int i = 0; i < 2 * (MOE_GPT_OSS + 1); i++) {
-        experts_operands operands = make_operands((experts_case){.kernel = i % 2 ? "tile_kernel" : "few_rows_kernel",
+        experts_operands operands = make_operands((experts_case){.kernel = "kernel",
                                                                  .batch_invariant = i % 2,
                                                                  .up = sm80_up_bf16,
                                                                  EXPERT_COUNTS(ROWS),

@@ -8,7 +8,9 @@ typedef struct estimate {
 } estimate;
 
 /* Tensor cores truncate as they add: to about 24 bits, but within a block of FP8 products to about 14. */
-static double sum_slack(const experts_case *c, double size) { return size * (c->precision ? 0x1p-11 : 0x1p-18); }
+static double sum_slack(const experts_case *c, double size) {
+    return size * (c->precision >= FP8_IN ? 0x1p-11 : 0x1p-18);
+}
 
 /* The sums' slack is carried through the activation by trying its corners. */
 static estimate output_of(const experts_case *c, const double *sums, const double *sizes, int column) {
@@ -46,6 +48,21 @@ static double checked_scale(const experts_case *c, const experts_result *result,
     return scale;
 }
 
+/* The same in f16: 1 if the block fits, and else the power of two that leaves it under 2^15. */
+static double checked_f16_scale(const experts_case *c, const experts_result *result, const estimate *outputs, int count,
+                                int row, int block) {
+    double least = 0, most = 0;
+    for (int i = 0; i < count; i++) {
+        least = fmax(least, fabs(outputs[i].value) - outputs[i].slack);
+        most = fmax(most, fabs(outputs[i].value) + outputs[i].slack);
+    }
+    const double scale = result->out_scales[row * moe_ceil_div(c->out_width, MOE_SCALE_BLOCK) + block];
+    const bool fits = scale == 1 && least <= 65504;
+    const bool shrunk = scale == exp2(ilogb(scale)) && most > 65504 && least < scale * 0x1p15 && most >= scale * 0x1p14;
+    expect(fits || shrunk, "out_scales[%d][%d] is %g for a block up to %g", row, block, scale, most);
+    return scale;
+}
+
 static void expect_row(const experts_case *c, const experts_result *result, int row, const double *sums,
                        const double *sizes) {
     const int64_t projected = moe_activation_inputs(c->activation, c->out_width);
@@ -58,8 +75,9 @@ static void expect_row(const experts_case *c, const experts_result *result, int 
         const int count = (int)moe_min(MOE_SCALE_BLOCK, c->out_width - first);
         estimate outputs[MOE_SCALE_BLOCK];
         for (int i = 0; i < count; i++) outputs[i] = output_of(c, sums, sizes, first + i);
-        const double scale =
-            result->out_scales ? checked_scale(c, result, outputs, count, row, first / MOE_SCALE_BLOCK) : 1;
+        const double scale = result->out_scales ? (c->scaled_f16 ? checked_f16_scale : checked_scale)(
+                                                      c, result, outputs, count, row, first / MOE_SCALE_BLOCK)
+                                                : 1;
         for (int i = 0; i < count; i++)
             expect_rounded("out", case_out_type(c),
                            number_load(case_out_type(c), result->out, (int64_t)row * c->out_width + first + i),
@@ -95,6 +113,12 @@ void expect_reference_result(const experts_operands *operands, const experts_res
         expect_untouched("out_scales", result->out_scales, row, 4 * moe_ceil_div(c->out_width, MOE_SCALE_BLOCK));
         expect_untouched("pre_activation", result->pre_activation, row, 2 * projected);
     }
+}
+
+void check_operands(const experts_operands *operands) {
+    const experts_result result = run_operands(operands);
+    expect_reference_result(operands, &result);
+    release_buffers();
 }
 
 int check_case(experts_case c) {

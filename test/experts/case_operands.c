@@ -1,4 +1,5 @@
 #include "experts/case.h"
+#include "instances/experts.h"
 #include "support/memory.h"
 #include "support/random.h"
 
@@ -16,7 +17,7 @@ static float *random_scales(int64_t rows, int width, double typical) {
     return scales;
 }
 
-/* Normally distributed, and drawn from a pool because rounding each of millions of weights is slow. */
+/* Normally distributed, and drawn from a pool because rounding each of many elements is slow. */
 static void *random_elements(number_type type, int64_t count, double deviation) {
     enum { POOL = 1024 };
     const void *pool = random_array(type, POOL, deviation);
@@ -43,13 +44,10 @@ static void make_plan(const experts_case *c, moe_up_params *p) {
 
 /* Sums come out near 1.5 in size, where the activations bend. */
 static void make_weights(const experts_case *c, moe_up_params *p) {
-    const int64_t halves = c->experts * moe_activation_inputs(c->activation, 1), rows = halves * c->out_width;
-    const double deviation = 1.5 / sqrt(c->in_width), codes = 64;
-    p->weights.data = random_elements(case_weight_type(c), rows * c->in_width, c->precision ? codes : deviation);
-    if (c->precision)
-        p->weights.scales =
-            random_scales(halves * moe_ceil_div(c->out_width, MOE_SCALE_BLOCK), c->in_width, deviation / codes);
-    if (c->bias) p->weights.bias = random_elements(case_type(c), rows, 1);
+    weights_recipe recipe = c->weights;
+    recipe.sum_size = 1.5;
+    recipe.bias = c->bias;
+    p->weights = random_weights(recipe, case_shape(c));
 }
 
 static void make_input(const experts_case *c, moe_up_params *p) {
@@ -68,6 +66,8 @@ static void make_input(const experts_case *c, moe_up_params *p) {
 
 experts_operands make_operands(experts_case c) {
     if (c.down) c.activation = (moe_activation){.gate = MOE_GATE_NONE};
+    if (c.precision == ALL_16_BIT) c.weights = (weights_recipe){0};
+    if (c.precision && !c.weights.format) c.weights.format = MOE_FORMAT_FP8;
     moe_up_params p = {.experts = c.experts,
                        .hidden = c.in_width,
                        .intermediate = c.out_width,
@@ -76,27 +76,31 @@ experts_operands make_operands(experts_case c) {
     make_plan(&c, &p);
     make_weights(&c, &p);
     make_input(&c, &p);
-    describe_case("%s, %s, precision %d, %d experts, %d rows, %d to %d wide, function %d, gate %d, limit %g, %d "
-                  "tokens, factors %d, bias %d, pre-activation %d, alignment %d, capacity %d",
-                  c.down ? "down" : "up", number_name(case_type(&c)), c.precision, c.experts, p.rows, c.in_width,
-                  c.out_width, c.activation.function, c.activation.gate, c.activation.limit, c.tokens, c.factors,
-                  c.bias, c.pre_activation, c.alignment, c.capacity);
+    describe_case(
+        "%s, %s, %s, scaled %d, claims %d, precision %d, %d experts, %d rows, %d to %d wide, function %d, gate %d, limit %g, %d "
+        "tokens, factors %d, bias %d, pre-activation %d, alignment %d, capacity %d",
+        c.down ? "down" : "up", number_name(case_type(&c)), weights_description(&p.weights), c.scaled_f16, c.claims,
+        c.precision, c.experts, p.rows, c.in_width, c.out_width, c.activation.function, c.activation.gate,
+        c.activation.limit, c.tokens, c.factors, c.bias, c.pre_activation, c.alignment, c.capacity);
     return (experts_operands){c, p};
 }
 
-experts_case random_case(experts_precision precision, int widest) {
-    const int unit = precision ? 16 : 8;
-    experts_case c = {.precision = precision};
+experts_case random_case(experts_precision precision, moe_weight_format format, int widest) {
+    const int unit = moe_format_width_unit(format);
+    experts_case c = {.precision = precision, .weights = random_weights_recipe(format)};
+    if (precision >= FP8_IN && c.weights.fp8_scaling == MOE_FP8_FUSED_BLOCK) c.weights.fp8_scaling = MOE_FP8_BLOCK;
     c.down = precision != FP8_IN_AND_OUT && one_in(3);
-    c.f16 = one_in(2);
+    c.f16 = one_in(2) && has_f16_instance(format);
+    c.scaled_f16 = c.f16 && precision != FP8_IN_AND_OUT && one_in(3);
     c.bias = one_in(2);
+    c.claims = one_in(2);
     c.launch_flags = one_in(2) ? MOE_LAUNCH_PDL : 0;
     c.in_width = unit * random_between(1, widest / unit);
-    c.out_width = unit * random_between(1, widest / unit);
+    c.out_width = 8 * random_between(1, widest / 8);
     c.alignment = one_in(3) ? random_between(2, 16) : 0;
     c.spare_rows = random_between(0, 2);
     int64_t *gaps[] = {&c.in_gap, &c.out_gap, &c.weight_row_gap, &c.expert_gap};
-    for (int i = 0; i < COUNT(gaps); i++) *gaps[i] = one_in(3) ? unit * random_between(1, 3) : 0;
+    for (int i = 0; i < COUNT(gaps); i++) *gaps[i] = one_in(3) ? 32 * random_between(1, 3) : 0;
     if (c.down) return c;
 
     c.activation.function = random_between(MOE_SILU, MOE_GPT_OSS);

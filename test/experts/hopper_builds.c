@@ -6,7 +6,13 @@
 
 static void emulate_hopper(void) { setenv("MOE_EMULATE", "90a", 1); }
 
-Test(hopper_builds, plain_sm_90_code_takes_the_portable_kernel, .init = emulate_hopper) {
-    check_case((experts_case){
-        .kernel = "portable15mma_tile_kernel", .up = sm90_up_bf16, EXPERT_COUNTS(90), .in_width = 72, .out_width = 24});
+Test(hopper_builds, plain_sm_90_code_takes_the_mma_sync_kernel, .init = emulate_hopper) {
+    for (int gate = MOE_GATE_CONCATENATED; gate <= MOE_GATE_NONE; gate++)
+        check_case((experts_case){.kernel = "sm8015mma_tile_kernel",
+                                  .up = sm90_up_bf16,
+                                  EXPERT_COUNTS(90, 140),
+                                  .in_width = 328,
+                                  .out_width = 152,
+                                  .activation.gate = gate,
+                                  .pre_activation = gate});
 }

@@ -8,14 +8,8 @@ enum { ROWS = 200 };
 static experts_operands operands_for(experts_precision precision, bool down) {
     static const int counts[] = {ROWS, 0, 0, 0, 0};
     return make_operands((experts_case){ON_TILES, .down = down, .precision = precision, .experts = COUNT(counts),
-                                        .counts = counts, .in_width = 16, .out_width = 16, .bias = true,
+                                        .counts = counts, .in_width = 16, .out_width = 16, .bias = true, .claims = true,
                                         .tokens = down ? 0 : 7, .factors = down ? NO_FACTORS : SLOT_FACTORS});
-}
-
-static void check_operands(const experts_operands *operands) {
-    const experts_result result = run_operands(operands);
-    expect_reference_result(operands, &result);
-    release_buffers();
 }
 
 Test(hostile, offsets_and_counts_are_clamped) {

@@ -2,7 +2,7 @@ experts_case = files('case_compare.c', 'case_operands.c', 'case_run.c')
 
 suites += {'experts': {
     'tests': experts_case + files(
-        'few_rows.c',
+        'codes.c',
         'hopper.c',
         'hostile.c',
         'refusals.c',
@@ -11,7 +11,7 @@ suites += {'experts': {
     ),
     'references': files('../reference/experts.c'),
     'instances': files('../instances/experts.cu'),
-    'chips': ['80', '89', '90', '90a'],
+    'chips': ['80', '89', '90a'],
     'seconds': 15,
 }}
 

@@ -6,6 +6,11 @@
 static _Alignas(16) char memory[32];
 static void *const aligned = memory, *const off_by_2 = memory + 2, *const off_by_8 = memory + 8;
 
+#define up_bf16 experts_instance_for(MOE_FORMAT_16_BIT, false).up
+#define down_f16 experts_instance_for(MOE_FORMAT_16_BIT, true).down
+#define up_bf16_fp8 experts_instance_for(MOE_FORMAT_FP8, false).up
+#define down_bf16_fp8 experts_instance_for(MOE_FORMAT_FP8, false).down
+
 #define VALID_FIELDS                                                                                                   \
     .experts = 2, .hidden = 32, .intermediate = 48, .rows = 5, .offsets = aligned, .weights.data = aligned,            \
     .in = aligned, .out = memory + 16
@@ -39,6 +44,11 @@ static void *const aligned = memory, *const off_by_2 = memory + 2, *const off_by
     expect_refused(call, valid, p.in_scales = aligned, "in_scales");                                                   \
     expect_refused(call, valid, p.out = off_by_8, "out is");                                                           \
     expect_refused(call, valid, p.out = aligned, "out is");                                                            \
+    expect_refused(call, valid, p.tile_counter = off_by_2, "tile_counter");                                            \
+    expect_refused(call, valid, p.weights.row_stride = INT64_MAX / 8 * 8, "weights.row_stride");                       \
+    expect_refused(call, valid, p.weights.expert_stride = 1LL << 39, "weights.expert_stride");                         \
+    expect_refused(call, valid, p.in_stride = 1LL << 62, "in_stride");                                                 \
+    expect_refused(call, valid, p.out_stride = 1LL << 62, "out_stride");                                               \
     expect_refused(call, valid, p.out_stride = 50, "out_stride")
 
 Test(refusals, up_names_the_field) {
@@ -70,13 +80,46 @@ Test(refusals, fp8_has_rules_of_its_own) {
     moe_up_params valid = {VALID_FIELDS, .weights.scales = aligned, .in_scales = aligned};
     const moe_launch launch = begin_capture(0);
     expect_ok(moe_up_check(&valid));
-    expect_refused(up_bf16_fp8, valid, p.hidden = 24, "hidden");
-    expect_refused(up_bf16_fp8, valid, p.intermediate = 40, "intermediate");
+    expect_refused(up_bf16_fp8, valid, p.hidden = 24, "weights.row_stride");
+    expect_refused(up_bf16_fp8, valid, p.hidden = 24; p.weights.row_stride = 32, "in_stride");
+    expect_refused(up_bf16_fp8, valid, p.weights.fp8_scaling = MOE_FP8_FUSED_BLOCK, "in_scales");
+    expect_refused(up_bf16_fp8, valid, p.intermediate = 40; p.out_scales = off_by_8, "out_stride");
     expect_refused(up_bf16_fp8, valid, p.in_stride = 40, "in_stride");
     expect_refused(up_bf16_fp8, valid, p.weights.scales = p.in_scales = NULL, "weights.scales");
     expect_refused(up_bf16_fp8, valid, p.in_scales = NULL; p.out_scales = aligned, "out_scales");
     expect_refused(up_bf16_fp8, valid, p.out_scales = aligned, "out_scales");
     if (!chip_has_fp8()) expect_refusal(up_bf16_fp8(&valid, launch), "sm_89");
+    cr_assert_eq(end_capture(launch).launches, 0);
+}
+
+Test(refusals, each_format_names_what_does_not_fit_it) {
+    const moe_launch launch = begin_capture(0);
+    for (int format = MOE_FORMAT_FP8; format <= MOE_FORMAT_INT8; format++) {
+        const experts_instance call = experts_instance_for(format, false);
+        const bool integer = moe_format_is_integer(format), fp8 = format == MOE_FORMAT_FP8;
+        moe_up_params valid = {VALID_FIELDS, .weights.format = format, .weights.scales = aligned,
+                               .weights.scale_type = integer ? MOE_WEIGHT_SCALE_F16 : 0};
+        expect_ok(moe_up_check(&valid));
+        expect_refusal(up_bf16(&valid, launch), "weights.format");
+        expect_refused(call.up, valid, p.weights.format = 7, "weights.format");
+        expect_refused(call.up, valid, p.weights.scales = NULL, "weights.scales");
+        expect_refused(call.up, valid, p.weights.scales = off_by_2, "weights.scales");
+        expect_refused(call.up, valid, p.weights.row_stride = 40, "weights.row_stride");
+        expect_refused(call.up, valid, p.weights.group = 48, "weights.group");
+        expect_refused(call.up, valid, p.weights.scale_type = integer ? 0 : 6, "weights.scale_type");
+        expect_refused(call.up, valid, p.weights.fp8_scaling = fp8 ? 4 : 1, "weights.fp8_scaling");
+        expect_refused(call.up, valid, p.weights.global_scales = format == MOE_FORMAT_NVFP4 ? off_by_2 : aligned,
+                       "weights.global_scales");
+        expect_refused(call.up, valid, p.weights.zeros = aligned; p.weights.signed_codes = integer, "weights.zeros");
+        expect_refused(call.up, valid, p.weights.shifts = aligned;
+                       p.weights.zeros = integer ? aligned : NULL, "weights.shifts");
+        if (!integer) expect_refused(call.up, valid, p.weights.signed_codes = true, "weights.signed_codes");
+        if (fp8) continue;
+        expect_refused(call.up, valid, p.in_scales = aligned, "in_scales");
+        expect_refused(call.up, valid, p.hidden = 40, "hidden");
+        const moe_down_params down = {.experts = 1, .hidden = 8, .intermediate = 40, .weights = valid.weights};
+        expect_refusal(call.down(&down, launch), "intermediate");
+    }
     cr_assert_eq(end_capture(launch).launches, 0);
 }
 

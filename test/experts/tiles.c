@@ -6,10 +6,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const experts_precision precisions[] = {ALL_16_BIT, FP8_IN, FP8_IN_AND_OUT};
+static const experts_precision precisions[] = {ALL_16_BIT, WEIGHT_ONLY, FP8_IN, FP8_IN_AND_OUT};
 
 /* The same number of bytes along a row in each precision, and so the same number of stages. */
-static int width_of(experts_precision precision, int bytes) { return precision ? bytes : bytes / 2; }
+static int width_of(experts_precision precision, int bytes) { return precision >= FP8_IN ? bytes : bytes / 2; }
 
 /* Up in each precision, and down in each that it has. `in_width` comes as bytes. */
 static void check_every_form(experts_case c) {
@@ -42,8 +42,8 @@ Test(tiles, empty_and_one_row_experts) {
 }
 
 Test(tiles, rows_end_in_every_slab) {
-    check_every_form((experts_case){ON_TILES, EXPERT_COUNTS(7, 16, 17, 33, 56, 65, 89, 97, 127, 129), .in_width = 144,
-                                    .out_width = 32, .tokens = 40});
+    check_every_form((experts_case){ON_TILES, EXPERT_COUNTS(7, 16, 17, 33, 56, 65, 89, 97, 127, 129, 145, 160, 161),
+                                    .in_width = 144, .out_width = 32, .tokens = 40});
 }
 
 Test(tiles, columns_end_anywhere) {
@@ -76,17 +76,25 @@ Test(tiles, a_block_takes_dozens_in_turn) {
     for (int e = 0; e < COUNT(counts); e++) counts[e] = e % 2 ? 0 : random_between(1, 20);
     for (int i = 0; i < 2 * COUNT(precisions); i++) {
         const experts_precision precision = precisions[i / 2];
-        const int blocks = check_case(
-            (experts_case){ON_TILES, .precision = precision, .experts = COUNT(counts), .counts = counts,
-                           .in_width = width_of(precision, i % 2 ? 272 : 32), .out_width = 16, .tokens = 30});
+        const int blocks = check_case((experts_case){
+            ON_TILES, .precision = precision, .experts = COUNT(counts), .counts = counts,
+            .in_width = width_of(precision, i % 2 ? 272 : 32), .out_width = 16, .tokens = 30, .claims = i % 3});
         expect(blocks <= 2 * multiprocessors, "%d blocks on %d multiprocessors", blocks, multiprocessors);
     }
 }
 
 Test(tiles, a_long_expert_spans_bands_and_columns) {
     multiprocessors_after_shrinking();
-    check_case(
-        (experts_case){ON_TILES, EXPERT_COUNTS(5, 2048 + 130, 3), .down = true, .in_width = 8, .out_width = 264});
+    check_case((experts_case){ON_TILES, EXPERT_COUNTS(5, 2048 + 130, 3), .down = true, .in_width = 8, .out_width = 264,
+                              .claims = true});
+}
+
+/* Five column tiles end a claim of four, and one of two, early. */
+Test(tiles, a_claim_covers_several_columns_of_a_short_k) {
+    multiprocessors_after_shrinking();
+    for (int i = 0; i < 2; i++)
+        check_every_form((experts_case){ON_TILES, EXPERT_COUNTS(3, 0, 18), .in_width = i ? 256 : 48,
+                                        .out_width = 4 * 256 + 8, .claims = i});
 }
 
 Test(tiles, a_few_busy_experts_among_a_thousand) {
@@ -139,29 +147,47 @@ Test(tiles, real_widths) {
     check_every_form((experts_case){ON_TILES, EXPERT_COUNTS(33), .in_width = 256, .out_width = 2880});
 }
 
-/* On a GPU only the results are checked. */
-Test(tiles, no_bank_conflicts_and_no_multiplies_for_empty_slabs) {
-    enum { SLABS = 3 + 5 + 8 + 1, BYTES = 512, MMAS_A_SLAB = 256 / 8 * BYTES / 32 };
-    check_every_form((experts_case){ON_TILES, EXPERT_COUNTS(33, 80, 130), .in_width = BYTES, .out_width = 128});
+/* On mma.sync each 8 tokens cost their MMAs and no others do. On a GPU only the results are checked. */
+Test(tiles, no_bank_conflicts_and_no_multiplies_for_absent_tokens) {
+    enum { EIGHTS = 5 + 10 + 17, BYTES = 512, MMAS_ACROSS = 256 / 16 * BYTES / 32 };
+    const experts_case c = {ON_TILES, EXPERT_COUNTS(33, 80, 130), .in_width = BYTES, .out_width = 128};
+    check_every_form(c);
+    for (int format = MOE_FORMAT_MXFP4; format <= MOE_FORMAT_INT8; format++) {
+        experts_case narrow = c;
+        narrow.precision = WEIGHT_ONLY, narrow.in_width = BYTES / 2, narrow.weights = random_weights_recipe(format);
+        check_case(narrow);
+    }
     const moe_launch_counts *launches = NULL;
     const size_t count = moe_emulator_counts ? moe_emulator_counts(&launches) : 0;
     for (size_t i = 0; i < count; i++) {
-        cr_assert_eq(launches[i].bank_conflicts, 0);
-        if (strstr(launches[i].kernel, "portable")) cr_assert_eq(launches[i].mmas, SLABS * MMAS_A_SLAB);
+        cr_assert_eq(launches[i].bank_conflicts, 0, "%s", launches[i].kernel);
+        if (!strstr(launches[i].kernel, "wgmma")) cr_assert_eq(launches[i].mmas, EIGHTS * MMAS_ACROSS);
     }
 }
 
-Test(tiles, random_cases) {
-    for (int seed = 0; seed < 120; seed++) {
-        random_seed(seed);
+static void check_random_cases(experts_precision precision, moe_weight_format format, int cases) {
+    setenv("MOE_EMULATE_SMS", "3", 1);
+    for (int seed = 0; seed < cases; seed++) {
+        random_seed(1000 * (8 * precision + format) + seed);
         int counts[4];
-        experts_case c = random_case(precisions[seed % COUNT(precisions)], 300);
+        experts_case c = random_case(precision, format, 300);
         c.kernel = "tile_kernel";
         c.batch_invariant = true;
         c.experts = random_between(1, COUNT(counts));
         c.counts = counts;
         c.spare_rows++;
-        for (int e = 0; e < c.experts; e++) counts[e] = one_in(4) ? 0 : random_between(1, one_in(4) ? 150 : 30);
+        for (int e = 0; e < c.experts; e++) counts[e] = one_in(4) ? 0 : random_between(1, one_in(4) ? 170 : 30);
         check_case(c);
     }
+}
+
+Test(tiles, random_16_bit_cases) { check_random_cases(ALL_16_BIT, MOE_FORMAT_16_BIT, 40); }
+
+Test(tiles, random_cases_of_fp8_tokens) {
+    check_random_cases(FP8_IN, MOE_FORMAT_FP8, 30);
+    check_random_cases(FP8_IN_AND_OUT, MOE_FORMAT_FP8, 30);
+}
+
+Test(tiles, random_weight_only_cases) {
+    for (int format = MOE_FORMAT_FP8; format <= MOE_FORMAT_INT8; format++) check_random_cases(WEIGHT_ONLY, format, 20);
 }

@@ -2,12 +2,28 @@
 
 #include <moe/experts.cuh>
 
-MOE_DEFINE(up_bf16, up, __nv_bfloat16)
-MOE_DEFINE(up_f16, up, __half)
-MOE_DEFINE(up_bf16_fp8, up, __nv_bfloat16, __nv_fp8_e4m3)
-MOE_DEFINE(up_f16_fp8, up, __half, __nv_fp8_e4m3)
+template <typename T, typename Weight>
+static moe_status scaled(const moe_up_params *p, bool activated, moe_launch launch) {
+    moe_up_params unscaled = *p;
+    unscaled.out_scales = nullptr;
+    moe_detail::projection projection = moe_detail::up_projection(unscaled);
+    projection.activated = activated;
+    projection.out_scales = p->out_scales;
+    projection.out_encoding = moe_detail::out_encoding::scaled_f16;
+    return moe_detail::check_and_project<T, Weight>(p->weights, projection, launch);
+}
 
-MOE_DEFINE(down_bf16, down, __nv_bfloat16)
-MOE_DEFINE(down_f16, down, __half)
-MOE_DEFINE(down_bf16_fp8, down, __nv_bfloat16, __nv_fp8_e4m3)
-MOE_DEFINE(down_f16_fp8, down, __half, __nv_fp8_e4m3)
+template <typename T, typename Weight = T>
+constexpr experts_instance instance = {moe_up<T, Weight>, moe_down<T, Weight>, scaled<T, Weight>};
+
+experts_instance experts_instance_for(moe_weight_format format, bool f16) {
+    using bf16 = __nv_bfloat16;
+    switch (format) {
+    case MOE_FORMAT_FP8: return f16 ? instance<__half, __nv_fp8_e4m3> : instance<bf16, __nv_fp8_e4m3>;
+    case MOE_FORMAT_MXFP4: return instance<bf16, moe_mxfp4>;
+    case MOE_FORMAT_NVFP4: return instance<bf16, moe_nvfp4>;
+    case MOE_FORMAT_INT4: return f16 ? instance<__half, moe_int4> : instance<bf16, moe_int4>;
+    case MOE_FORMAT_INT8: return instance<bf16, moe_int8>;
+    default: return f16 ? instance<__half> : instance<bf16>;
+    }
+}

@@ -1,5 +1,7 @@
 #include "reference/experts.h"
 
+#include "reference/weights.h"
+
 #include <math.h>
 #include <stdlib.h>
 
@@ -12,41 +14,30 @@ reference_rows reference_expert_rows(const moe_up_params *p, int expert) {
     return (reference_rows){first, p->counts ? clamped(p->counts[expert], 0, room) : room};
 }
 
-static void round_through_fp8(double *values, int count) {
-    float amax = 1e-10F;
-    for (int i = 0; i < count; i++) amax = fmaxf(amax, fabsf((float)values[i]));
-    const float scale = amax * (1.0F / 448), multiplier = 448 / amax;
-    for (int i = 0; i < count; i++) values[i] = number_round(E4M3, (float)values[i] * multiplier) * scale;
-}
-
-static void load_scaled(number_type type, const void *data, int64_t start, const float *scales, int width,
-                        double *values) {
-    for (int i = 0; i < width; i++)
-        values[i] = scales ? number_load(E4M3, data, start + i) * scales[i / MOE_SCALE_BLOCK]
-                           : number_load(type, data, start + i);
-}
-
 /* Leaves `values` as it is, which is zeros, for a token out of range. */
 static void load_input(number_type type, const moe_up_params *p, int row, double *values) {
     const int source = p->row_to_token ? p->row_to_token[row] : row;
     if (p->row_to_token && (source < 0 || source >= p->tokens)) return;
-    const float *scales = p->in_scales ? p->in_scales + source * blocks_in(p->hidden) : NULL;
-    load_scaled(type, p->in, source * moe_stride(p->in_stride, p->hidden), scales, p->hidden, values);
-    if (!p->weights.scales || p->in_scales) return;
-    for (int i = 0; i < p->hidden; i += MOE_SCALE_BLOCK)
-        round_through_fp8(values + i, (int)moe_min(MOE_SCALE_BLOCK, p->hidden - i));
+    const int64_t start = source * moe_stride(p->in_stride, p->hidden);
+    for (int i = 0; i < p->hidden; i++) {
+        if (p->in_scales)
+            values[i] = number_load(E4M3, p->in, start + i) * p->in_scales[source * blocks_in(p->hidden) + i / 128];
+        else
+            values[i] = number_round(p->weights.scales ? BF16 : type, number_load(type, p->in, start + i));
+    }
 }
 
-static void load_weights(number_type type, const moe_up_params *p, int expert, int row, double *values) {
-    const int64_t halves = moe_activation_inputs(p->activation, 1);
-    const int64_t row_stride = moe_stride(p->weights.row_stride, p->hidden);
-    const int64_t expert_stride = moe_stride(p->weights.expert_stride, halves * p->intermediate * row_stride);
-    const bool interleaved = p->activation.gate == MOE_GATE_INTERLEAVED;
-    const int half = interleaved ? row % 2 : row / p->intermediate;
-    const int column = interleaved ? row / 2 : row % p->intermediate;
-    const int64_t scale_row = (expert * halves + half) * blocks_in(p->intermediate) + column / MOE_SCALE_BLOCK;
-    const float *scales = p->weights.scales ? (const float *)p->weights.scales + scale_row * blocks_in(p->hidden) : NULL;
-    load_scaled(type, p->weights.data, expert * expert_stride + row * row_stride, scales, p->hidden, values);
+/* Whether a weight's scale meets its code in bf16, and so rounds. */
+static bool is_scaled_in_bf16(const moe_up_params *p) {
+    const moe_weight_format format = moe_format_of(&p->weights);
+    return moe_format_is_integer(format) ||
+           (format == MOE_FORMAT_FP8 && !p->in_scales && p->weights.fp8_scaling <= MOE_FP8_FUSED_BLOCK);
+}
+
+static void *in_bf16(moe_weight_scale_type type, const void *scales, int64_t count) {
+    void *rounded = scales ? malloc((size_t)count * 2) : NULL;
+    for (int64_t i = 0; rounded && i < count; i++) number_store(BF16, rounded, i, weight_scale_load(type, scales, i));
+    return rounded;
 }
 
 static double factor_of(const moe_up_params *p, int row) {
@@ -65,9 +56,21 @@ void reference_projection(number_type type, const moe_up_params *p, int expert, 
     double *inputs = weights + width;
     for (int r = 0; r < rows.count; r++) load_input(type, p, rows.first + r, inputs + r * width);
 
+    const weights_shape shape = up_weights_shape(type, p->experts, p->hidden, p->intermediate, p->activation.gate);
+    const bool rounds = is_scaled_in_bf16(p);
+    moe_expert_weights w = p->weights;
+    if (rounds) {
+        const weights_layout layout = weights_layout_of(&w, shape);
+        const int64_t count = (expert + 1) * layout.scale_rows * layout.groups;
+        w.scales = in_bf16(layout.scale_type, w.scales, count);
+        w.shifts = in_bf16(layout.scale_type, w.shifts, count);
+        w.scale_type = MOE_WEIGHT_SCALE_BF16;
+    }
+
     for (int o = 0; o < outputs; o++) {
-        load_weights(type, p, expert, o, weights);
-        const double bias = p->weights.bias ? number_load(type, p->weights.bias, expert * outputs + o) : 0;
+        reference_weight_row(&w, shape, expert, o, weights);
+        for (int i = 0; rounds && i < width; i++) weights[i] = number_round(BF16, weights[i]);
+        const double bias = reference_bias(&w, shape, expert, o);
         for (int r = 0; r < rows.count; r++) {
             double sum = 0, size = 0;
             for (int i = 0; i < width; i++) {
@@ -80,5 +83,6 @@ void reference_projection(number_type type, const moe_up_params *p, int expert, 
             sizes[r * outputs + o] = fabs(factor) * size + fabs(bias);
         }
     }
+    if (rounds) free((void *)w.scales), free((void *)w.shifts);
     free(weights);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../ptx/cache.cuh"
+#include "../ptx/swizzle.cuh"
 #include "job.cuh"
 
 namespace moe_detail::decode {
@@ -56,7 +57,6 @@ MOE_DEVICE const char *router_row(const job &j, int expert) {
 
 // Block b has experts b, b + blocks and so on. This may precede wait_for_predecessor.
 MOE_DEVICE void prefetch_router(const job &j, int experts) {
-    constexpr int line_bytes = 128;
 #pragma unroll 1
     for (int expert = int(blockIdx.x); expert < experts; expert += int(gridDim.x)) {
 #pragma unroll 1

@@ -1,75 +1,81 @@
-// From sums to results: the epilogue's arithmetic, on the values that one thread holds.
+// From f32 sums to results: the arithmetic of every kernel's epilogue, on the values that one thread holds.
+//
+// A Places type says where those lie: value i of `count` is in the thread's row row_of(i) of `rows`, and in its column
+// column_of(i) of `columns`. A thread at an edge repeats the last real row or column, and discards those results.
 #pragma once
 
 #include "../activation.cuh"
+#include "../quant/quantiser.cuh"
 #include "projection.cuh"
 
 namespace moe_detail {
 
-// Where a thread's values lie: value r * Columns + c is in rows[r] and columns[c]. Every row must belong to the expert
-// and every column be below out_width, so a thread at an edge repeats the last one and discards those results.
-template <int Rows, int Columns>
-struct value_places {
-    int expert;
-    int rows[Rows], columns[Columns];
-};
-
-// Each option is one branch for all the values, and its loads travel together.
-template <int Rows, int Columns>
-MOE_DEVICE void apply_factors(const projection &p, const value_places<Rows, Columns> &at, float (&gate)[Rows * Columns],
-                              float (&up)[Rows * Columns]) {
+// Each option here is one branch for all the values, and its loads travel together.
+template <int Rows>
+MOE_DEVICE void load_row_factors(const projection &p, const int (&rows)[Rows], float (&factors)[Rows]) {
     if (!p.factors) return;
     int slots[Rows];
-    float factors[Rows];
 #pragma unroll
-    for (int r = 0; r < Rows; r++) slots[r] = p.row_to_slot ? p.row_to_slot[at.rows[r]] : at.rows[r];
+    for (int r = 0; r < Rows; r++) slots[r] = p.row_to_slot ? p.row_to_slot[rows[r]] : rows[r];
 #pragma unroll
     for (int r = 0; r < Rows; r++) factors[r] = in_range(slots[r], p.slots) ? p.factors[slots[r]] : 0.0F;
-#pragma unroll
-    for (int i = 0; i < Rows * Columns; i++) {
-        gate[i] = multiply(gate[i], factors[i / Columns]);
-        if (is_gated(p)) up[i] = multiply(up[i], factors[i / Columns]);
-    }
-}
-
-template <typename T, int Rows, int Columns>
-MOE_DEVICE void add_bias(const projection &p, const value_places<Rows, Columns> &at, int half,
-                         float (&values)[Rows * Columns]) {
-    const T *bias = static_cast<const T *>(p.bias) + int64_t(at.expert) * (weight_halves(p) * p.out_width);
-#pragma unroll
-    for (int c = 0; c < Columns; c++) {
-        const float addend = to_f32(bias[weight_row(p, at.columns[c], half)]);
-#pragma unroll
-        for (int r = 0; r < Rows; r++) values[r * Columns + c] = add(values[r * Columns + c], addend);
-    }
-}
-
-// Leaves the results in `gate`. Without a gate `up` is left as it is. `store_pre_activation()` is called if that is
-// wanted, at the moment when `gate` and `up` hold it.
-template <typename T, int Rows, int Columns, typename Store>
-MOE_DEVICE void finish_values(const projection &p, const value_places<Rows, Columns> &at, float (&gate)[Rows * Columns],
-                              float (&up)[Rows * Columns], Store store_pre_activation) {
-    apply_factors(p, at, gate, up);
-    if (p.bias) {
-        add_bias<T>(p, at, 0, gate);
-        if (is_gated(p)) add_bias<T>(p, at, 1, up);
-    }
-    if (p.pre_activation) store_pre_activation();
-    if (p.activated) activate(p.activation, gate, up);
 }
 
 template <typename T>
-MOE_DEVICE T *out_address(const projection &p, int row, int column) {
-    return reinterpret_cast<T *>(p.out + row * p.out_row_bytes) + column;
+MOE_DEVICE float column_bias(const weight_matrix &w, int expert, int column, int half) {
+    const T *bias = static_cast<const T *>(w.bias) + int64_t(expert) * (w.halves * w.columns);
+    return to_f32(bias[weight_row(w, column, half)]);
 }
 
-MOE_DEVICE float *out_scale_address(const projection &p, int row, int column) {
-    return p.out_scales + int64_t(row) * scale_blocks(p.out_width) + unsigned(column) / MOE_SCALE_BLOCK;
+// factor * (scale * sum) + bias. `scale(c)` and `bias(c)` are called only if the weights have such a thing.
+template <typename Weight, typename Places, typename Scale, typename Bias>
+MOE_DEVICE void to_pre_activation(const projection &p, float (&values)[Places::count],
+                                  const float (&factors)[Places::rows], Scale scale, Bias bias) {
+    if (has_column_scales<Weight>(p.weights)) {
+#pragma unroll
+        for (int i = 0; i < Places::count; i++) values[i] = multiply(values[i], scale(Places::column_of(i)));
+    }
+    if (p.factors) {
+#pragma unroll
+        for (int i = 0; i < Places::count; i++) values[i] = multiply(values[i], factors[Places::row_of(i)]);
+    }
+    if (p.weights.bias) {
+#pragma unroll
+        for (int i = 0; i < Places::count; i++) values[i] = add(values[i], bias(Places::column_of(i)));
+    }
 }
 
-template <typename T>
-MOE_DEVICE T *pre_activation_address(const projection &p, int row, int column, int half) {
-    return reinterpret_cast<T *>(p.pre_activation + row * p.pre_activation_row_bytes) + weight_row(p, column, half);
+// For a kernel with no registers to keep a column's terms in.
+template <typename Types, typename Places>
+MOE_DEVICE void to_pre_activation(const projection &p, float (&values)[Places::count],
+                                  const float (&factors)[Places::rows], int expert,
+                                  const int (&columns)[Places::columns], int half) {
+    using Weight = typename Types::Weight;
+    to_pre_activation<Weight, Places>(
+        p, values, factors, [&](int c) { return column_scale<Weight>(p.weights, expert, columns[c], half); },
+        [&](int c) { return column_bias<typename Types::T>(p.weights, expert, columns[c], half); });
+}
+
+// These are false at compile time in a kernel that is never asked for the encoding.
+template <typename Types>
+MOE_DEVICE bool writes_e4m3(const projection &p) {
+    return Types::fp8_tokens && p.out_encoding == out_encoding::e4m3;
+}
+
+template <typename Types>
+MOE_DEVICE bool writes_scales(const projection &p) {
+    return writes_e4m3<Types>(p) || (is_same<typename Types::T, __half> && p.out_encoding == out_encoding::scaled_f16);
+}
+
+// Of a block of the output whose largest magnitude is `amax`. In f16 a NaN or an infinity speaks for itself.
+template <typename Types>
+MOE_DEVICE group_scale out_scale(const projection &p, float amax) {
+    if (writes_e4m3<Types>(p)) return scale_for<__nv_fp8_e4m3>(amax);
+    constexpr uint32_t exponent_bits = 0x7F800000U, one = 127U << 23;
+    const uint32_t bits = __float_as_uint(amax);
+    const bool overflows = bits > __float_as_uint(65504.0F) && bits < exponent_bits;
+    const uint32_t scale = overflows ? (bits & exponent_bits) - (14U << 23) : one; // leaves amax under 2^15
+    return {__uint_as_float(scale), __uint_as_float(2 * one - scale)};
 }
 
 } // namespace moe_detail

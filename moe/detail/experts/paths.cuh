@@ -1,49 +1,68 @@
 // The one place that chooses a kernel for a projection.
 #pragma once
 
-#include "few_rows/kernel.cuh"
-#include "hopper_kernel.cuh"
-#include "tile_kernel.cuh"
+#include "sm80/kernel.cuh"
+#include "sm90/kernel.cuh"
+#include "sm90_fp8/kernel.cuh"
 
 namespace moe_detail {
 
-// The chip is asked first: with no code that it can run, the second question has only a CUDA error for an answer.
-template <typename T>
-static moe_status check_fp8_support() {
-    int major = 0, minor = 0;
-    MOE_TRY(device_attribute(cudaDevAttrComputeCapabilityMajor, &major));
-    MOE_TRY(device_attribute(cudaDevAttrComputeCapabilityMinor, &minor));
-    if (10 * major + minor < 89) return MOE_EXPERTS_NO_FP8;
-    cudaFuncAttributes compiled = {};
-    MOE_TRY(cudaFuncGetAttributes(&compiled, portable::mma_tile_kernel<T, __nv_fp8_e4m3>));
-    return compiled.ptxVersion < 89 ? MOE_EXPERTS_NO_FP8 : moe_status(MOE_OK);
+// With no format stated, it is the scales that say FP8. `bad_data` is as in moe_expert_weights_check.
+template <typename T, typename Weight>
+static moe_status check_format(const moe_expert_weights &weights, moe_status bad_data) {
+    static_assert(is_same<T, __nv_bfloat16> || is_same<T, __half>, "T is __nv_bfloat16 or __half");
+    static_assert(is_same<Weight, T> || format<Weight>::bits < 16, "16-bit weights are of the type T");
+    if (moe_format_of(&weights) == format<Weight>::id) return MOE_OK;
+    const bool scales_would_do = !weights.format && format<Weight>::id <= MOE_FORMAT_FP8;
+    return bad_data - (scales_would_do ? MOE_FORMAT_FAULT_SCALES : MOE_FORMAT_FAULT_FORMAT);
 }
 
-// What only the launcher can check: the weights against its types, and those against the chip. It launches nothing.
-template <typename T, typename Weight>
-static moe_status check_weight_type(const void *weight_scales) {
-    static_assert(is_same<T, __nv_bfloat16> || is_same<T, __half>, "T is __nv_bfloat16 or __half");
-    static_assert(is_same<Weight, T> || is_same<Weight, __nv_fp8_e4m3>, "Weight is T or __nv_fp8_e4m3");
-    constexpr bool fp8 = is_same<Weight, __nv_fp8_e4m3>;
-    if (fp8 != (weight_scales != nullptr)) return MOE_EXPERTS_BAD_WEIGHTS_SCALES;
-    if constexpr (fp8) MOE_TRY(check_fp8_support<T>());
+// Whether FP8 weights, with `columns` outputs, can meet FP8 tokens here. The chip is asked first: with no code that it
+// can run, the second question has only a CUDA error for an answer.
+template <typename T>
+static moe_status takes_fp8_tokens(const moe_expert_weights &weights, int32_t columns, moe_gate_layout gate,
+                                   const chip &chip, bool *takes) {
+    *takes = false;
+    if (chip.architecture < 89 || !moe_scaling_takes_fp8_tokens(&weights, columns, gate)) return MOE_OK;
+    cudaFuncAttributes compiled = {};
+    MOE_TRY(cudaFuncGetAttributes(&compiled, sm80::mma_tile_kernel<operand_types<T, __nv_fp8_e4m3, __nv_fp8_e4m3>>));
+    *takes = compiled.ptxVersion >= 89;
     return MOE_OK;
 }
 
-// `p` comes from params that have passed their check.
-template <typename T, typename Weight>
-static moe_status project(const projection &p, moe_launch launch) {
-    if (p.rows == 0) return MOE_OK;
-    MOE_TRY((check_weight_type<T, Weight>(p.weight_scales)));
+template <typename Types>
+static moe_status launch_tiles(const projection &p, const chip &chip, moe_launch launch) {
+    bool launched = false;
+    if (chip.architecture == 90) {
+        auto launch_on_hopper = sm90::launch_tiles<sm90::weights_as_a<Types>>;
+        if constexpr (Types::fp8_tokens)
+            if (sm90_fp8::suits(p)) launch_on_hopper = sm90::launch_tiles<sm90_fp8::tokens_as_a<typename Types::T>>;
+        MOE_TRY(launch_on_hopper(p, chip, launch, &launched));
+    }
+    return launched ? MOE_OK : sm80::launch_tiles<Types>(p, chip, launch);
+}
 
-    // Only the few-rows kernel quantises its input, and only the tile kernels their output.
-    if (p.weight_scales && !p.in_scales) return few_rows::launch_few_rows<T, Weight, T>(p, launch);
-    if (p.expected_rows <= moe_experts_most_few_rows(p.experts) && !p.out_scales && !p.batch_invariant)
-        return few_rows::launch_few_rows<T, Weight, Weight>(p, launch);
-    hopper::tensor_maps maps = {};
-    bool wgmma = false;
-    MOE_TRY((hopper::prepare<T, Weight>(p, &maps, &wgmma)));
-    return wgmma ? hopper::launch_tiles<T, Weight>(p, maps, launch) : portable::launch_tiles<T, Weight>(p, launch);
+// `p` comes from params that have passed their checks: check_format too, and with FP8 tokens takes_fp8_tokens.
+template <typename T, typename Weight>
+static moe_status project(const projection &p, const chip &chip, moe_launch launch) {
+    if (p.rows == 0) return MOE_OK;
+    if constexpr (is_same<Weight, __nv_fp8_e4m3>)
+        if (p.in_scales) return launch_tiles<operand_types<T, Weight, Weight>>(p, chip, launch);
+    return launch_tiles<operand_types<T, Weight, T>>(p, chip, launch);
+}
+
+// What moe_up and moe_down share, once their own checks have passed.
+template <typename T, typename Weight>
+static moe_status check_and_project(const moe_expert_weights &weights, const projection &p, moe_launch launch) {
+    MOE_TRY((check_format<T, Weight>(weights, MOE_EXPERTS_BAD_WEIGHTS_DATA)));
+    chip chip = {};
+    MOE_TRY(query_chip(&chip));
+    if constexpr (is_same<Weight, __nv_fp8_e4m3>) {
+        bool possible = true;
+        if (p.in_scales) MOE_TRY(takes_fp8_tokens<T>(weights, p.weights.columns, p.activation.gate, chip, &possible));
+        if (!possible) return MOE_EXPERTS_NO_FP8;
+    }
+    return project<T, Weight>(p, chip, launch);
 }
 
 } // namespace moe_detail

@@ -8,8 +8,6 @@
 
 namespace moe_detail {
 
-constexpr int vector_bytes = 16;
-
 // Turns a column and a half into a row.
 struct row_numbering {
     int32_t column_step, half_step;

@@ -76,16 +76,17 @@ static moe_status run_experts(call &c, const expert_set &set) {
     const moe_up_params params = up_params(c, set);
     projection up = up_projection(params), down = down_projection(down_params(params, set));
     up.expected_rows = down.expected_rows = set.expected_rows;
-    MOE_TRY((project<T, Weight>(up, c.take_launch())));
-    return project<T, Weight>(down, c.take_launch());
+    MOE_TRY((project<T, Weight>(up, c.chip, c.take_launch())));
+    return project<T, Weight>(down, c.chip, c.take_launch());
 }
 
 // Whether these weights meet quantised tokens in this call.
 template <typename T, typename Weight>
 static moe_status choose_fp8_tokens(const call &c, expert_set &set) {
-    set.fp8_tokens = is_same<Weight, __nv_fp8_e4m3> && !c.p.weight_only &&
-                     (c.p.gating.tokens > MOE_LAYER_DECODE_TOKENS || c.p.batch_invariant);
-    return check_weight_type<T, Weight>(is_same<Weight, T> ? nullptr : &c);
+    if constexpr (is_same<Weight, __nv_fp8_e4m3>)
+        if (!c.p.weight_only && (c.p.gating.tokens > MOE_LAYER_DECODE_TOKENS || c.p.batch_invariant))
+            return takes_fp8_tokens<T>(*set.up, set.intermediate, c.p.activation.gate, c.chip, &set.fp8_tokens);
+    return MOE_OK;
 }
 
 } // namespace moe_detail::layer

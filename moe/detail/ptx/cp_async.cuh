@@ -7,24 +7,21 @@ namespace moe_detail {
 
 MOE_DEVICE uint32_t shared_address(const void *pointer) { return uint32_t(__cvta_generic_to_shared(pointer)); }
 
-// Copies 4, 8 or 16 bytes. Unless `live`, it writes zeros and `source` may be anything. 16-byte copies bypass L1.
+// Copies 4, 8 or 16 bytes. Unless `live`, it writes zeros and `source` may be anything. 16-byte copies bypass L1, and
+// have L2 fetch their whole line.
 template <int Bytes>
 MOE_DEVICE void cp_async(uint32_t destination, const void *source, bool live = true) {
     if constexpr (Bytes == 16)
-        asm volatile("{ .reg .pred dead; setp.eq.u32 dead, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, dead; }"
-                     :
-                     : "r"(destination), "l"(source), "r"(uint32_t(live))
-                     : "memory");
+        asm volatile(
+            "{ .reg .pred dead; setp.eq.u32 dead, %2, 0; cp.async.cg.shared.global.L2::128B [%0], [%1], 16, dead; }"
+            :
+            : "r"(destination), "l"(source), "r"(uint32_t(live))
+            : "memory");
     else
         asm volatile("{ .reg .pred dead; setp.eq.u32 dead, %2, 0; cp.async.ca.shared.global [%0], [%1], %3, dead; }"
                      :
                      : "r"(destination), "l"(source), "r"(uint32_t(live)), "n"(Bytes)
                      : "memory");
-}
-
-// Copies 16 bytes, and leaves them in L1 as well.
-MOE_DEVICE void cp_async_cached(uint32_t destination, const void *source) {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], 16;" : : "r"(destination), "l"(source) : "memory");
 }
 
 // Copies 16 bytes, and has L2 fetch the whole line of 128 that they lie in.
@@ -44,7 +41,7 @@ MOE_DEVICE void cp_async_word_if(bool wanted, uint32_t destination, const void *
 template <int Bytes>
 MOE_DEVICE void cp_async_part(uint32_t destination, const void *source, int size) {
     if constexpr (Bytes == 16)
-        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+        asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;"
                      :
                      : "r"(destination), "l"(source), "r"(size)
                      : "memory");

@@ -17,6 +17,10 @@ MOE_DEVICE void mbarrier_init(mbarrier &barrier, int arrivals) {
 // Between mbarrier_init and that block-wide barrier, where tensor copies will signal.
 MOE_DEVICE void fence_mbarrier_init() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
 
+MOE_DEVICE void mbarrier_arrive(mbarrier &barrier) {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" : : "r"(shared_address(&barrier)) : "memory");
+}
+
 // One arrival that stands for all the lanes.
 MOE_DEVICE void mbarrier_arrive_as_warp(mbarrier &barrier) {
     __syncwarp();

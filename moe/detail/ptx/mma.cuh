@@ -16,6 +16,22 @@ MOE_DEVICE void ldmatrix(uint32_t (&words)[4], uint32_t address) {
                  : "memory");
 }
 
+// The reverse of ldmatrix, on sm_90 and newer.
+MOE_DEVICE void stmatrix(uint32_t address, const uint32_t (&words)[4]) {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
+                 :
+                 : "r"(address), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
+                 : "memory");
+}
+
+// The same, with each matrix transposed on its way.
+MOE_DEVICE void stmatrix_trans(uint32_t address, const uint32_t (&words)[4]) {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};"
+                 :
+                 : "r"(address), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
+                 : "memory");
+}
+
 // Whether the code being compiled can multiply this type. Launchers refuse E4M3 in code older than sm_89.
 template <typename Operand>
 #if __CUDA_ARCH__ >= 890
@@ -27,14 +43,14 @@ constexpr bool has_mma = !is_same<Operand, __nv_fp8_e4m3>;
 #define MOE_MMA(shape, type)                                                                                           \
     asm volatile("mma.sync.aligned." shape ".row.col.f32." type "." type ".f32 "                                       \
                  "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                                     \
-                 : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                                          \
+                 : "+f"(accum[0]), "+f"(accum[1]), "+f"(accum[2]), "+f"(accum[3])                                      \
                  : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
 
-// sums[16 x 8] += a[16 x 32 bytes] . b[8 x 32 bytes]. `a` holds a word of each of: the top 8 rows' first 16 bytes, the
+// accum[16 x 8] += a[16 x 32 bytes] . b[8 x 32 bytes]. `a` holds a word of each of: the top 8 rows' first 16 bytes, the
 // bottom rows' first, the top rows' last, the bottom rows' last. The four sums are two neighbours in a top row, then
 // the two 8 rows below.
 template <typename Operand>
-MOE_DEVICE void mma_sync(float *sums, const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+MOE_DEVICE void mma_sync(float *accum, const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
     if constexpr (is_same<Operand, __nv_bfloat16>) {
         MOE_MMA("m16n8k16", "bf16");
     } else if constexpr (is_same<Operand, __half>) {

@@ -5,12 +5,13 @@
 
 namespace moe_detail {
 
-// Rows are 128 bytes, and any eight neighbours keep a given 16-byte chunk in eight different places. TMA and wgmma need
-// the first row at a multiple of 1024 bytes.
-constexpr int operand_row_bytes = 128, chunk_bytes = 16, row_chunks = operand_row_bytes / chunk_bytes, swizzle_rows = 8;
+// Lines are 128 bytes, and any eight neighbours keep a given 16-byte vector in eight different places. TMA and wgmma
+// need the first line at a multiple of swizzle_bytes.
+constexpr int line_bytes = 128, line_vectors = line_bytes / vector_bytes;
+constexpr int swizzle_rows = 8, swizzle_bytes = swizzle_rows * line_bytes;
 
-MOE_DEVICE int swizzled_offset(int row, int chunk) {
-    return row * operand_row_bytes + (chunk ^ row % swizzle_rows) * chunk_bytes;
+MOE_DEVICE int swizzled_offset(int row, int vector) {
+    return row * line_bytes + (vector ^ row % swizzle_rows) * vector_bytes;
 }
 
 } // namespace moe_detail

@@ -1,5 +1,5 @@
-// TMA: one thread copies a box of a tensor between global and shared memory, on sm_90 and newer. Whatever lies outside
-// the tensor is loaded as zeros and is not stored.
+// TMA: one thread copies a box of a tensor from global to shared memory, on sm_90 and newer. Whatever lies outside
+// the tensor is loaded as zeros.
 #pragma once
 
 #include "mbarrier.cuh"
@@ -22,29 +22,13 @@ MOE_DEVICE void fence_proxy_async() { asm volatile("fence.proxy.async.shared::ct
 MOE_DEVICE void prefetch_tensor_map(const CUtensorMap &map) { asm volatile("prefetch.tensormap [%0];" : : "l"(&map)); }
 
 // The whole box counts towards the barrier's bytes, zeros included.
-MOE_DEVICE void tma_load(void *destination, const CUtensorMap &map, int4 corner, mbarrier &barrier) {
+MOE_DEVICE void tma_load(uint32_t destination, const CUtensorMap &map, int4 corner, mbarrier &barrier) {
     asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
                  " [%0], [%1, {%2, %3, %4, %5}], [%6];"
                  :
-                 : "r"(shared_address(destination)), "l"(&map), "r"(corner.x), "r"(corner.y), "r"(corner.z),
-                   "r"(corner.w), "r"(shared_address(&barrier))
+                 : "r"(destination), "l"(&map), "r"(corner.x), "r"(corner.y), "r"(corner.z), "r"(corner.w),
+                   "r"(shared_address(&barrier))
                  : "memory");
-}
-
-MOE_DEVICE void tma_store(const CUtensorMap &map, int2 corner, const void *source) {
-    asm volatile("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];"
-                 :
-                 : "l"(&map), "r"(corner.x), "r"(corner.y), "r"(shared_address(source))
-                 : "memory");
-}
-
-// Closes a group of this thread's tma_store. An empty group counts too.
-MOE_DEVICE void tma_store_commit() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
-
-// Waits until all but the latest Pending of this thread's groups have read their sources.
-template <int Pending>
-MOE_DEVICE void tma_store_wait() {
-    asm volatile("cp.async.bulk.wait_group.read %0;" : : "n"(Pending) : "memory");
 }
 
 } // namespace moe_detail

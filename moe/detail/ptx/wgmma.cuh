@@ -2,8 +2,6 @@
 #pragma once
 
 #include "../element8.cuh"
-#include "../warp.cuh"
-#include "cp_async.cuh"
 #include "pin.cuh"
 #include "swizzle.cuh"
 
@@ -16,86 +14,108 @@ constexpr bool has_wgmma = true;
 constexpr bool has_wgmma = false;
 #endif
 
-// An instruction takes 32 bytes of every row. `address` is where they would be in the first row, were it not swizzled.
-constexpr int instruction_bytes = 32;
-struct operand {
-    uint32_t address_in_chunks;
-};
+// An instruction takes 32 bytes of every row.
+constexpr int wgmma_k_bytes = 32;
 
-// The whole warp calls it. ptxas keeps the result in a uniform register, and does not work it out again at each use.
-MOE_DEVICE operand operand_at(const void *rows) {
-    return {uint32_t(warp_uniform(int(shared_address(rows) / chunk_bytes)))};
-}
-MOE_DEVICE operand operator+(operand start, int bytes) { return {start.address_in_chunks + bytes / chunk_bytes}; }
-
-MOE_DEVICE uint64_t descriptor(operand rows) {
-    constexpr uint64_t stride = swizzle_rows * operand_row_bytes / chunk_bytes, swizzle_128_bytes = 1;
-    return swizzle_128_bytes << 62 | stride << 32 | rows.address_in_chunks;
+// Of swizzled lines in shared memory, whose groups of 8 are `stride_bytes` apart. `vector` is the address, over 16,
+// that the first line's part would have were it not swizzled. Derive it from a value that ptxas knows to be uniform.
+MOE_DEVICE uint64_t smem_descriptor(uint32_t vector, int stride_bytes = swizzle_bytes, int leading_bytes = 0) {
+    constexpr uint64_t swizzle_128_bytes = 1;
+    return swizzle_128_bytes << 62 | uint64_t(stride_bytes / vector_bytes) << 32 |
+           uint32_t(leading_bytes / vector_bytes) << 16 | vector;
 }
 
-// A thread's part of 64 x 128 sums. Each warp has 16 of the rows, laid out like 16 results of mma.sync side by side.
-constexpr int wgmma_sums = 64;
-
-// A batch of instructions lies between these two. Its sums and operands are off limits until wgmma_wait.
+// A group of instructions lies between these two. Its sums and operands are off limits until wgmma_wait.
 MOE_DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 MOE_DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
-// Waits for all of this warp's batches but the latest Pending.
+// Waits for all of this warp's groups but the latest Pending.
 template <int Pending>
 MOE_DEVICE void wgmma_wait() {
     asm volatile("wgmma.wait_group.sync.aligned %0;" : : "n"(Pending) : "memory");
 }
 
-#define MOE_FIRST_64                                                                                                   \
-    "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "                                           \
-    "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, "                                 \
-    "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, "                                 \
-    "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-#define MOE_SECOND_64                                                                                                  \
-    "%64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, "                                 \
-    "%80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, "                                 \
-    "%96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, "                     \
-    "%112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
-#define MOE_4_SUMS(x, i) "+f"((x)[i]), "+f"((x)[(i) + 1]), "+f"((x)[(i) + 2]), "+f"((x)[(i) + 3])
-#define MOE_16_SUMS(x, i) MOE_4_SUMS(x, i), MOE_4_SUMS(x, (i) + 4), MOE_4_SUMS(x, (i) + 8), MOE_4_SUMS(x, (i) + 12)
-#define MOE_64_SUMS(x) MOE_16_SUMS(x, 0), MOE_16_SUMS(x, 16), MOE_16_SUMS(x, 32), MOE_16_SUMS(x, 48)
-#define MOE_WIDE_WGMMA(type)                                                                                           \
-    asm volatile("{ .reg .pred add; setp.ne.u32 add, %130, 0;\n"                                                       \
-                 "wgmma.mma_async.sync.aligned.m64n256k16.f32." type "." type " {" MOE_FIRST_64 ", " MOE_SECOND_64     \
-                 "}, %128, %129, add, 1, 1, 0, 0; }"                                                                   \
-                 : MOE_64_SUMS(sums[0]), MOE_64_SUMS(sums[1])                                                          \
-                 : "l"(descriptor(a)), "l"(descriptor(b)), "r"(uint32_t(add)))
+// For each N: the N / 2 sums as asm operands, and the numbers of the operands that follow them.
+// clang-format off
+#define MOE_REGISTERS_16 "%0, %1, %2, %3, %4, %5, %6, %7"
+#define MOE_REGISTERS_32 MOE_REGISTERS_16 ", %8, %9, %10, %11, %12, %13, %14, %15"
+#define MOE_REGISTERS_48 MOE_REGISTERS_32 ", %16, %17, %18, %19, %20, %21, %22, %23"
+#define MOE_REGISTERS_64 MOE_REGISTERS_48 ", %24, %25, %26, %27, %28, %29, %30, %31"
+#define MOE_REGISTERS_80 MOE_REGISTERS_64 ", %32, %33, %34, %35, %36, %37, %38, %39"
+#define MOE_REGISTERS_96 MOE_REGISTERS_80 ", %40, %41, %42, %43, %44, %45, %46, %47"
+#define MOE_REGISTERS_112 MOE_REGISTERS_96 ", %48, %49, %50, %51, %52, %53, %54, %55"
+#define MOE_REGISTERS_128 MOE_REGISTERS_112 ", %56, %57, %58, %59, %60, %61, %62, %63"
+#define MOE_REGISTERS_144 MOE_REGISTERS_128 ", %64, %65, %66, %67, %68, %69, %70, %71"
+#define MOE_REGISTERS_160 MOE_REGISTERS_144 ", %72, %73, %74, %75, %76, %77, %78, %79"
+#define MOE_REGISTERS_256 MOE_REGISTERS_160 \
+    ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95" \
+    ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111" \
+    ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
+#define MOE_FOUR(i) "+f"(accum[i]), "+f"(accum[(i) + 1]), "+f"(accum[(i) + 2]), "+f"(accum[(i) + 3])
+#define MOE_EIGHT(i) MOE_FOUR(i), MOE_FOUR((i) + 4)
+#define MOE_ACCUM_16 MOE_EIGHT(0)
+#define MOE_ACCUM_32 MOE_ACCUM_16, MOE_EIGHT(8)
+#define MOE_ACCUM_48 MOE_ACCUM_32, MOE_EIGHT(16)
+#define MOE_ACCUM_64 MOE_ACCUM_48, MOE_EIGHT(24)
+#define MOE_ACCUM_80 MOE_ACCUM_64, MOE_EIGHT(32)
+#define MOE_ACCUM_96 MOE_ACCUM_80, MOE_EIGHT(40)
+#define MOE_ACCUM_112 MOE_ACCUM_96, MOE_EIGHT(48)
+#define MOE_ACCUM_128 MOE_ACCUM_112, MOE_EIGHT(56)
+#define MOE_ACCUM_144 MOE_ACCUM_128, MOE_EIGHT(64)
+#define MOE_ACCUM_160 MOE_ACCUM_144, MOE_EIGHT(72)
+#define MOE_ACCUM_256 MOE_ACCUM_160, MOE_EIGHT(80), MOE_EIGHT(88), MOE_EIGHT(96), MOE_EIGHT(104), MOE_EIGHT(112), MOE_EIGHT(120)
+#define MOE_EVERY_N(X, ...) \
+    X(16, "%8", "%9", "%10", "%11", "%12", "%13", __VA_ARGS__) \
+    X(32, "%16", "%17", "%18", "%19", "%20", "%21", __VA_ARGS__) \
+    X(48, "%24", "%25", "%26", "%27", "%28", "%29", __VA_ARGS__) \
+    X(64, "%32", "%33", "%34", "%35", "%36", "%37", __VA_ARGS__) \
+    X(80, "%40", "%41", "%42", "%43", "%44", "%45", __VA_ARGS__) \
+    X(96, "%48", "%49", "%50", "%51", "%52", "%53", __VA_ARGS__) \
+    X(112, "%56", "%57", "%58", "%59", "%60", "%61", __VA_ARGS__) \
+    X(128, "%64", "%65", "%66", "%67", "%68", "%69", __VA_ARGS__) \
+    X(144, "%72", "%73", "%74", "%75", "%76", "%77", __VA_ARGS__) \
+    X(160, "%80", "%81", "%82", "%83", "%84", "%85", __VA_ARGS__) \
+    X(256, "%128", "%129", "%130", "%131", "%132", "%133", __VA_ARGS__)
 
-// sums[64 x 256] = a[64 x 16] . b[256 x 16], plus what they held if `add`.
-template <typename T>
-MOE_DEVICE void multiply_16_bit(float (&sums)[2][wgmma_sums], operand a, operand b, bool add) {
-    if constexpr (is_same<T, __half>)
-        MOE_WIDE_WGMMA("f16");
-    else
-        MOE_WIDE_WGMMA("bf16");
+#define MOE_WGMMA(n, add, k_and_types, a, b, modifiers, ...) \
+    if constexpr (N == n) \
+        asm volatile("{ .reg .pred add; setp.ne.u32 add, " add ", 0;\n" \
+                     "wgmma.mma_async.sync.aligned.m64n" #n k_and_types " {" MOE_REGISTERS_##n "}, " a ", " b \
+                     ", add, 1, 1" modifiers "; }" \
+                     : MOE_ACCUM_##n : "r"(uint32_t(accumulate)), __VA_ARGS__);
+#define MOE_16_BIT(n, add, a, b, transpose_a, transpose_b, unused, types) \
+    MOE_WGMMA(n, add, "k16.f32." types, a, b, ", " transpose_a ", " transpose_b, \
+              "l"(a_descriptor), "l"(b_descriptor), "n"(int(TransposeA)), "n"(int(TransposeB)))
+#define MOE_8_BIT(n, add, a, b, unused, unused_too, unused_as_well, types) \
+    MOE_WGMMA(n, add, "k32.f32." types, a, b, "", "l"(a_descriptor), "l"(b_descriptor))
+#define MOE_FROM_REGISTERS(n, add, a0, a1, a2, a3, b, types) \
+    MOE_WGMMA(n, add, "k16.f32." types, "{" a0 ", " a1 ", " a2 ", " a3 "}", b, ", 0", \
+              "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b_descriptor))
+// clang-format on
+
+template <int N>
+constexpr bool is_wgmma_n = (N % 16 == 0 && N > 0 && N <= 160) || N == 256;
+
+// accum[64 x N] = a[64 x 32 bytes] . b[N x 32 bytes], plus what it held if `accumulate`. Each warp has 16 of the rows,
+// laid out like N / 8 results of mma_sync side by side. In E4M3 the sums keep only about 14 bits. A transposed operand,
+// which must be 16-bit, has its K along lines' numbers.
+template <int N, typename Operand, bool TransposeA = false, bool TransposeB = false>
+MOE_DEVICE void wgmma(float *accum, uint64_t a_descriptor, uint64_t b_descriptor, bool accumulate) {
+    static_assert(is_wgmma_n<N>, "add this N to the lists above");
+    if constexpr (is_same<Operand, __nv_bfloat16>) {
+        MOE_EVERY_N(MOE_16_BIT, "bf16.bf16")
+    } else if constexpr (is_same<Operand, __half>) {
+        MOE_EVERY_N(MOE_16_BIT, "f16.f16")
+    } else {
+        MOE_EVERY_N(MOE_8_BIT, "e4m3.e4m3")
+    }
 }
 
-// sums[64 x 128] = a[64 x 32] . b[128 x 32], plus what they held if `add`. These sums keep only about 14 bits.
-MOE_DEVICE void multiply_e4m3(float (&sums)[wgmma_sums], operand a, operand b, bool add) {
-    asm volatile("{ .reg .pred add; setp.ne.u32 add, %66, 0;\n"
-                 "wgmma.mma_async.sync.aligned.m64n128k32.f32.e4m3.e4m3 {" MOE_FIRST_64 "}, %64, %65, add, 1, 1; }"
-                 : MOE_64_SUMS(sums)
-                 : "l"(descriptor(a)), "l"(descriptor(b)), "r"(uint32_t(add)));
-}
-
-#undef MOE_FIRST_64
-#undef MOE_SECOND_64
-#undef MOE_4_SUMS
-#undef MOE_16_SUMS
-#undef MOE_64_SUMS
-#undef MOE_WIDE_WGMMA
-
-// The reverse of ldmatrix.
-MOE_DEVICE void stmatrix(uint32_t address, const uint32_t (&words)[4]) {
-    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
-                 :
-                 : "r"(address), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
-                 : "memory");
+// In bf16, with each warp's part of A in registers, as mma_sync takes it.
+template <int N>
+MOE_DEVICE void wgmma(float *accum, const uint32_t (&a)[4], uint64_t b_descriptor, bool accumulate) {
+    static_assert(is_wgmma_n<N>, "add this N to the lists above");
+    MOE_EVERY_N(MOE_FROM_REGISTERS, "bf16.bf16")
 }
 
 // A warpgroup hands registers to its block, or waits to get them from it. Each count is a thread's new total.

@@ -1,0 +1,141 @@
+// From a stage of quantised weights to the operands of mma.sync or wgmma, whose A fragments are laid out alike.
+//
+// A warp has 16 lines of each half of the tile. Lane l has vector l % 4 of line l / 4 and of the one 8 below, in both.
+#pragma once
+
+#include "../ptx/pin.cuh"
+#include "stage.cuh"
+
+namespace moe_detail {
+
+template <typename Value>
+MOE_DEVICE Value &in_shared(uint32_t address) {
+    return *static_cast<Value *>(__cvta_shared_to_generic(address));
+}
+
+// Line i of a lane's four, given its warp's first column.
+MOE_DEVICE int lane_line(int warp_column, int i) {
+    return i / 2 * half_columns + warp_column + i % 2 * 8 + lane_index() / 4;
+}
+
+// For each of a lane's lines a byte, which says at which bit of its word a value starts.
+struct word_places {
+    uint32_t first_scales, zeros;
+};
+
+template <typename Types>
+MOE_DEVICE word_places find_word_places(const projection &p, const expert_tile &tile, int warp_column) {
+    constexpr int bits = format<typename Types::Weight>::bits;
+    word_places places = {};
+#pragma unroll
+    for (int i = 0; i < 4; i++) {
+        const int column = first_column(p, tile, i / 2) + lane_line(warp_column, i % 2), half = matrix_half(p, i / 2);
+        places.first_scales |= (uint32_t(scales_offset(p.weights, tile.expert, column, half)) * 8 % 32) << 8 * i;
+        places.zeros |= (uint32_t(weight_row(p.weights, column, half)) * bits % 32) << 8 * i;
+    }
+    return places;
+}
+
+// A funnel shift looks only at the low five bits of its count.
+MOE_DEVICE uint32_t value_in_word(uint32_t address, uint32_t places, int i) {
+    return __funnelshift_r(in_shared<uint32_t>(address), 0, places >> 8 * i);
+}
+
+// The places of the scales that `vector` of each line needs.
+template <typename Weight>
+MOE_DEVICE uint32_t scale_places(const weight_matrix &w, word_places places, int vector) {
+    return places.first_scales + uint32_t(format<Weight>::group_of(w, vector) * w.scale_bytes) % 4 * 0x08080808;
+}
+
+// With FP8 tokens: the scale of a half of the tile, for a step.
+template <typename Types>
+MOE_DEVICE float half_scale(const weight_matrix &w, word_places places, int step, uint32_t stage, int half) {
+    using layout = stage_layout<Types>;
+    using fp8 = __nv_fp8_e4m3;
+    if (w.scales_columns) return 1;
+    const uint32_t address = stage + layout::scales + layout::word_offset(half * half_columns, 0);
+    return decode_scale(w.scale_type,
+                        value_in_word(address, scale_places<fp8>(w, places, step * line_vectors), 2 * half));
+}
+
+// And the scales of a lane's two among the 8 tokens from `row` on.
+template <typename Types>
+MOE_DEVICE float2 token_scales(uint32_t stage, int row) {
+    return in_shared<float2>(stage + stage_layout<Types>::token_scales + 4 * (row + lane_index() % 4 * 2));
+}
+
+// One step of a lane's weights, on their way to the tensor cores.
+template <typename Types>
+struct lane_weights {
+    using layout = stage_layout<Types>;
+    using Weight = typename Types::Weight;
+    static constexpr int k_steps = layout::block_k / 16; // MMAs along a step
+
+    uint32_t codes[4][4];
+    widening_factors factors[4];
+    bool exceeds;
+
+    __device__ __forceinline__ lane_weights(const weight_matrix &w, const tiling &tiling, word_places places, int step,
+                                            uint32_t stage, int warp_column) {
+        const int vector = lane_index() % 4;
+        const uint32_t at = scale_places<Weight>(w, places, 4 * step + vector);
+        bool any_excess = false;
+#pragma unroll
+        for (int i = 0; i < 4; i++) {
+            const int line = lane_line(warp_column, i);
+            const uint4 loaded = in_shared<uint4>(stage + layout::weight_offset(line, vector));
+            codes[i][0] = loaded.x, codes[i][1] = loaded.y, codes[i][2] = loaded.z, codes[i][3] = loaded.w;
+            const uint32_t word = stage + layout::word_offset(line, vector);
+            vector_scales scales = {};
+            if (!layout::block_scaled || !w.scales_columns) scales.scale = value_in_word(word + layout::scales, at, i);
+            if (format<Weight>::scale_words == 2 && (w.zeros || w.shifts))
+                scales.zero_or_shift = value_in_word(word + tiling.last_words, w.zeros ? places.zeros : at, i);
+            factors[i] = format<Weight>::prepare(w, scales, codes[i]);
+            any_excess |= factors[i].excess != bf16_ones;
+        }
+        exceeds = format<Weight>::may_exceed && __any_sync(all_lanes, any_excess);
+    }
+
+    // a[k][half] is the A fragment of MMA `first` + k along the step.
+    template <int Count>
+    __device__ __forceinline__ void widen(const weight_matrix &w, int first, uint32_t (&a)[Count][2][4]) const {
+#pragma unroll
+        for (int n = 0; n < 8 * Count; n++) {
+            const int k = n / 8, half = n / 4 % 2, i = 2 * half + n % 2, pair = 2 * (first + k) + n / 2 % 2;
+            a[k][half][n % 4] = format<Weight>::widen(w, codes[i], pair, factors[i]);
+        }
+        if (!exceeds) return;
+#pragma unroll
+        for (int n = 0; n < 8 * Count; n++) {
+            uint32_t &pair = a[n / 8][n / 4 % 2][n % 4];
+            pair = multiply_pairs(pair, factors[n / 4 % 2 * 2 + n % 2].excess);
+            pin(pair); // keeps the branch
+        }
+    }
+};
+
+// Brings four rows of a stage's tokens, in place, to bf16 and to the order in which lanes hold the weights. Lane q of
+// the MMA meets word q of each vector, so the four lanes that have an octet's elements each give a pair to all four.
+// A whole warp calls it, with `first_row` a multiple of 4.
+template <typename Types, int Count>
+MOE_DEVICE void reorder_tokens(uint32_t stage, int first_row, int spacing) {
+    using layout = stage_layout<Types>;
+    constexpr int vectors = Count * layout::token_lines;
+    const int place = lane_index() % line_vectors;
+    const auto address = [&](int i, int vector) {
+        return stage + layout::token_offset(first_row + lane_index() / line_vectors, vector) +
+               i / layout::token_lines * spacing * layout::token_lines * line_bytes +
+               i % layout::token_lines * swizzle_bytes;
+    };
+    uint32_t pairs[vectors][4];
+#pragma unroll
+    for (int i = 0; i < vectors; i++)
+        pair_tokens<typename Types::T, typename Types::Weight>(in_shared<uint4>(address(i, place)), pairs[i]);
+    __syncwarp();
+#pragma unroll
+    for (int i = 0; i < vectors; i++)
+#pragma unroll
+        for (int j = 0; j < 4; j++) in_shared<uint32_t>(address(i, place / 4 * 4 + j) + place % 4 * 4) = pairs[i][j];
+}
+
+} // namespace moe_detail
