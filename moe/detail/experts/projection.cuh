@@ -88,7 +88,7 @@ struct row_span {
 
 // Lies inside [0, p.rows) whatever offsets and counts hold. Any expert from 0 up may be asked for. It has no branch, so
 // that the loads of several calls travel together.
-MOE_DEVICE row_span expert_rows(const projection &p, int expert) {
+MOE_DEVICE row_span rows_of_expert(const projection &p, int expert) {
     const int count = p.counts ? p.counts[min(expert, p.experts - 1)] : INT32_MAX;
     const int first = min(max(p.offsets[min(expert, p.experts)], 0), p.rows);
     const int room = min(max(p.offsets[min(expert + 1, p.experts)], first), p.rows) - first;

@@ -87,7 +87,7 @@ MOE_DEVICE void seek_part(const projection &p, int part_rows, expert_cursor &cur
         row_span views[views_per_trip];
 #pragma unroll
         for (int i = 0; i < views_per_trip; i++)
-            views[i] = expert_rows(p, cursor.next_expert + i * warp_size + lane_index());
+            views[i] = rows_of_expert(p, cursor.next_expert + i * warp_size + lane_index());
         int start = 0;
 #pragma unroll
         for (const row_span &view : views) {
