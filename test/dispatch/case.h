@@ -20,9 +20,9 @@ typedef struct dispatch_case {
     int left_out;    /* plan outputs, as add_plan_outputs numbers them; those that the mode needs stay */
 
     int width;
-    int in_gap, out_gap, shift;                    /* in elements: between rows, and before the first */
-    moe_scales scales;                             /* without data */
-    bool carry_scales, row_weights, apply_weights; /* for MOE_DISPATCH_PERMUTE */
+    int in_gap, out_gap, shift; /* in elements: between rows, and before the first */
+    moe_scales scales;          /* without data */
+    bool carry_scales, row_weights, apply_weights, zero_unweighted; /* for MOE_DISPATCH_PERMUTE */
 } dispatch_case;
 
 enum { MOST_BUFFERS = 9 };

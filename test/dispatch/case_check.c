@@ -112,7 +112,8 @@ void expect_right_result(const dispatch_call *call) {
     expect_separate_calls_agree(call);
     if (plan.tokens == 0) return;
     expect_reference_ids(call, plan.ids);
-    if (call->instance->mode != MOE_DISPATCH_ROUTE && !call->p.permute.apply_weights) expect_reference_rows(call);
+    if (call->instance->mode != MOE_DISPATCH_ROUTE && !call->c.apply_weights && !call->c.zero_unweighted)
+        expect_reference_rows(call);
 }
 
 dispatch_call check_dispatch(dispatch_case c) {

@@ -103,7 +103,8 @@ static void add_inputs(dispatch_call *call) {
                                     .in = in,
                                     .in_stride = in_stride,
                                     .out_stride = out_stride,
-                                    .apply_weights = c->apply_weights};
+                                    .apply_weights = c->apply_weights,
+                                    .zero_unweighted = c->zero_unweighted};
     if (!c->carry_scales || g->tokens == 0) return;
     permute->in_scales = (moe_scales){.group = c->scales.group, .power_of_two = true};
     permute->in_scales.data = device_unwritten(moe_scales_bytes(&permute->in_scales, 1, g->tokens, c->width));

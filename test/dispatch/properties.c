@@ -35,6 +35,7 @@ static void choose_rows(dispatch_case *c, int widest) {
     c->carry_scales = c->instance == COPY_OF_INT8 && !one_in(4);
     c->row_weights = one_in(2);
     c->apply_weights = c->instance == MOE_DISPATCH_PERMUTE && one_in(4);
+    c->zero_unweighted = c->instance == MOE_DISPATCH_PERMUTE && one_in(3);
 }
 
 static void check_random_call(int seed, int fewest_tokens, int most_tokens) {
