@@ -14,7 +14,7 @@ namespace moe_detail::dispatch {
 static inline void *stage_scales(const moe_dispatch_params *p, moe_plan_params *plan) {
     if (!moe_dispatch_stages_scales(p) || plan->workspace_bytes < moe_dispatch_workspace_bytes(p)) return nullptr;
     if (!plan->workspace || !moe_is_aligned(plan->workspace, 16)) return nullptr;
-    int32_t *counts = static_cast<int32_t *>(plan->workspace) + moe_plan_workspace_bytes(plan) / sizeof(int32_t);
+    int32_t *counts = static_cast<int32_t *>(plan->workspace) + moe_plan_workspace_bytes(plan) / 4;
     if (!plan->counts) plan->counts = counts;
     if (!plan->row_to_token) plan->row_to_token = counts + plan->experts;
     return counts + plan->experts + moe_plan_rows(plan);
