@@ -255,6 +255,7 @@ MOE_DEVICE void finish_tile(const projection &p, staging_buffer &staging, const 
             finish_slab<Types, Places>(options, staging, tile, terms, slab, values);
         }
     };
+    if constexpr (Types::transposed) return unrolled(bare<Types>(p, false)), Types::after_stores(p, tile);
     if (is_bare<Types>(p, false)) return unrolled(bare<Types>(p, false));
     if (is_bare<Types>(p, true)) return unrolled(bare<Types>(p, true));
 #pragma unroll 1

@@ -31,7 +31,7 @@ static moe_status takes_fp8_tokens(const moe_expert_weights &weights, int32_t co
 }
 
 template <typename Types>
-static moe_status launch_tiles(const projection &p, const chip &chip, moe_launch launch) {
+static moe_status launch_tiles(const typename Types::Params &p, const chip &chip, moe_launch launch) {
     bool launched = false;
     if (chip.architecture == 90) {
         auto launch_on_hopper = sm90::launch_tiles<sm90::weights_as_a<Types>>;

@@ -123,6 +123,8 @@ struct operand_types {
     using T = Element;
     using Weight = WeightType;
     using In = InType;
+    using Params = projection;
+    static constexpr bool transposed = false; // see backward/tokens.cuh
     static constexpr bool widened = !is_same<Weight, In>, fp8_tokens = is_same<In, __nv_fp8_e4m3>;
 };
 

@@ -5,6 +5,8 @@
 //     tokens       for each 8 rows, one or two lines of 128 swizzled bytes a row
 //     last words   the integer formats' zero points or shifts, if they have any
 //
+// Transposed weights are four panels instead, each of 64 columns, with a line for each of the step's 64 places along K.
+//
 // Only the last two vary in size. So a batch of few rows has small stages, and more weights in flight.
 #pragma once
 

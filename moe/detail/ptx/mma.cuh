@@ -16,6 +16,14 @@ MOE_DEVICE void ldmatrix(uint32_t (&words)[4], uint32_t address) {
                  : "memory");
 }
 
+// The same, with each matrix transposed: lane l gets elements 2 * (l % 4) and the next of column l / 4.
+MOE_DEVICE void ldmatrix_trans(uint32_t (&words)[4], uint32_t address) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "r"(address)
+                 : "memory");
+}
+
 // The reverse of ldmatrix, on sm_90 and newer.
 MOE_DEVICE void stmatrix(uint32_t address, const uint32_t (&words)[4]) {
     asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"

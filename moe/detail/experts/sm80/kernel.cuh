@@ -29,7 +29,7 @@ MOE_DEVICE void project_tiles(const projection &p, const tiling &tiling) {
 // Code with wgmma never launches this, so there it is left empty.
 template <typename Types>
 static __global__ void __launch_bounds__(block_threads, 1)
-    mma_tile_kernel(const __grid_constant__ projection p, const __grid_constant__ tiling tiling) {
+    mma_tile_kernel(const __grid_constant__ typename Types::Params p, const __grid_constant__ tiling tiling) {
     wait_for_predecessor();
     if constexpr (has_mma<typename Types::In> && !has_wgmma) project_tiles<Types>(p, tiling);
 }
@@ -37,7 +37,7 @@ static __global__ void __launch_bounds__(block_threads, 1)
 // The ring is as long as the chip allows. For whole tiles in 16 bits that is two stages in 99 KB, three on sm_80 and
 // four on sm_90. Two are enough where they are all that fits, as those chips take thousands of cycles over a stage.
 template <typename Types>
-static moe_status launch_tiles(const projection &p, const chip &chip, moe_launch launch) {
+static moe_status launch_tiles(const typename Types::Params &p, const chip &chip, moe_launch launch) {
     const int room = chip.shared_bytes - int(sizeof(shared_storage));
     int tile_rows = fitting_tile_rows(p, copied_rows, most_rows);
     while (fewest_stages * stage_bytes<Types>(p, tile_rows) > room && tile_rows > copied_rows) tile_rows -= copied_rows;

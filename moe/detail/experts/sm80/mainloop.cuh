@@ -32,13 +32,20 @@ MOE_DEVICE lane_offsets find_lane_offsets() {
     const int lane = lane_index(), row = places::warp_row(warp_index()) + lane % 8;
     const int tokens = layout::bits == 16 ? layout::token_offset(row + lane / 16 * slab_rows, lane / 8 % 2)
                                           : layout::token_offset(row, lane / 8);
-    return {pinned<uint32_t>(swizzled_offset(places::warp_column(warp_index()) + lane % 16, lane / 16)),
-            pinned<uint32_t>(tokens)};
+    const int column = places::warp_column(warp_index()), in_panel = column % group_columns;
+    const int weights = Types::transposed
+                            ? swizzled_offset(column - in_panel + lane / 16 * 8 + lane % 8, in_panel / 8 + lane / 8 % 2)
+                            : swizzled_offset(column + lane % 16, lane / 16);
+    return {pinned<uint32_t>(weights), pinned<uint32_t>(tokens)};
 }
 
 // Fragment m is the warp's 16 lines number m % 2 in half m / 2. Stages start on whole lines, so the XOR swizzles.
+template <bool Transposed = false>
 MOE_DEVICE void load_weights(uint32_t (&a)[4], uint32_t address, int m, int k) {
-    ldmatrix(a, (address ^ k * mma_k_bytes) + (m / 2 * half_columns + m % 2 * 16) * line_bytes);
+    if constexpr (Transposed)
+        ldmatrix_trans(a, (address ^ m % 2 * mma_k_bytes) + (m / 2 * half_columns + k * 16) * line_bytes);
+    else
+        ldmatrix(a, (address ^ k * mma_k_bytes) + (m / 2 * half_columns + m % 2 * 16) * line_bytes);
 }
 
 MOE_DEVICE float *square_accum(warp_accum &accum, int m, int group) { return accum[m / 2] + 8 * group + 4 * (m % 2); }
@@ -75,8 +82,9 @@ MOE_DEVICE void mainloop_16_bit(pipeline<Types> &loads, lane_offsets offsets, in
 #pragma unroll
             for (int pair = 0; pair < pairs; pair++) {
                 if (pair < 2 && groups > 0) {
-                    load_weights(next.weights[2 * pair], stage + offsets.weights, 2 * pair, k);
-                    load_weights(next.weights[2 * pair + 1], stage + offsets.weights, 2 * pair + 1, k);
+                    load_weights<Types::transposed>(next.weights[2 * pair], stage + offsets.weights, 2 * pair, k);
+                    load_weights<Types::transposed>(next.weights[2 * pair + 1], stage + offsets.weights, 2 * pair + 1,
+                                                    k);
                 }
                 if (pair < 3) load_tokens(pair);
                 if (pair == 2) load_tokens(3);

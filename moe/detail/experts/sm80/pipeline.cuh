@@ -68,12 +68,27 @@ struct pipeline {
 
     __device__ __forceinline__ void start_tile() {
         const expert_tile next = tile(++turn);
-        const int column = first_column(p, next, 0) + int(threadIdx.x) / weight_vectors;
+        const int line = int(threadIdx.x) / weight_vectors, vector = int(threadIdx.x) % weight_vectors;
+        const int column = first_column(p, next, 0) + (Types::transposed ? vector * 8 : line);
         step = 0;
-        weights = row_address(p.weights, next.expert, column, 0);
+        weights = Types::transposed ? row_address(p.weights, next.expert, line, 0) + 2 * column
+                                    : row_address(p.weights, next.expert, column, 0);
         columns_left = next.rows ? p.weights.columns - column : 0;
         rows = next.rows;
         tokens.start(p, next, int(threadIdx.x));
+    }
+
+    // The two panels of a half. A thread's lines are places along K.
+    __device__ __forceinline__ void copy_transposed(int half) const {
+        const int line = int(threadIdx.x) / line_vectors, first_k = step * layout::block_k;
+        const uint32_t first = filling + swizzled_offset(line, int(threadIdx.x) % line_vectors);
+#pragma unroll
+        for (int i = 0; i < half_columns; i += copied_lines) {
+            const int k = first_k + i % group_columns, column = half * half_columns + i / group_columns * group_columns;
+            cp_async<vector_bytes>(first + (half * half_columns + i) * line_bytes,
+                                   weights + k * p.weights.row_bytes + 2 * column,
+                                   k + line < p.in_width && column < columns_left);
+        }
     }
 
     __device__ __forceinline__ void copy_part(int part) const {
@@ -85,6 +100,7 @@ struct pipeline {
                 copy_weight_scales<Types, block_threads>(p, tiling, tile(turn), step, filling, thread);
             return;
         }
+        if constexpr (Types::transposed) return copy_transposed(part);
         const weight_matrix &w = p.weights;
         const int byte = step * layout::weight_line_bytes + thread % weight_vectors * vector_bytes;
         const int skipped = is_gated(p) ? 0 : part * half_columns;

@@ -25,6 +25,8 @@ struct weights_as_a {
             const word_places places = find_word_places<Types>(c.p, tile, c.warp * 16);
             mainloop<Types, most_rows>(c, tile.rows, places, accum);
             finish_tile<Types, slab_places<consumer_warps>>(c.p, staging, tile, accum);
+            // To the compiler wgmma reads its sums, which would then keep their registers through after_stores.
+            if constexpr (Types::transposed) memset(accum, 0, sizeof accum);
         }
     }
 };
@@ -61,7 +63,7 @@ MOE_DEVICE void play_role(const projection &p, const tiling &tiling, const tenso
 // Built for any other target the kernel is empty, and its launch bound says so to the host.
 template <typename Kernel>
 static __global__ void __launch_bounds__(has_wgmma ? block_threads : warp_size, 1)
-    wgmma_tile_kernel(const __grid_constant__ projection p, const __grid_constant__ tiling tiling,
+    wgmma_tile_kernel(const __grid_constant__ typename Kernel::Types::Params p, const __grid_constant__ tiling tiling,
                       const __grid_constant__ tensor_maps maps) {
     if constexpr (has_wgmma) play_role<Kernel>(p, tiling, maps);
 }
@@ -69,7 +71,8 @@ static __global__ void __launch_bounds__(has_wgmma ? block_threads : warp_size, 
 // The attributes are those of the very code that the driver would run, so the answer holds in any mix of flags. Unless
 // that is sm_90a code, `launched` stays false.
 template <typename Kernel>
-static moe_status launch_tiles(const projection &p, const chip &chip, moe_launch launch, bool *launched) {
+static moe_status launch_tiles(const typename Kernel::Types::Params &p, const chip &chip, moe_launch launch,
+                               bool *launched) {
     cudaFuncAttributes compiled = {};
     MOE_TRY(cudaFuncGetAttributes(&compiled, wgmma_tile_kernel<Kernel>));
     if (compiled.maxThreadsPerBlock < block_threads) return MOE_OK;

@@ -9,9 +9,10 @@
 
 namespace moe_detail::sm90 {
 
+template <bool Transposed = false>
 MOE_DEVICE uint64_t weights_descriptor(const consumer &c, int half, int k) {
     return smem_descriptor(c.stage_vector() + (half * half_columns + c.group() * group_columns) * line_vectors +
-                           k * (wgmma_k_bytes / vector_bytes));
+                           k * (Transposed ? 16 * line_vectors : wgmma_k_bytes / vector_bytes));
 }
 
 template <typename Types>
@@ -36,8 +37,9 @@ MOE_DEVICE void mainloop_16_bit(consumer &c, float (&accum)[2][Count]) {
         for (int k = 0; k < line_wgmmas; k++)
 #pragma unroll
             for (int half = 0; half < 2; half++)
-                wgmma<N, typename Types::T>(accum[half], weights_descriptor(c, half, k), tokens_descriptor<Types>(c, k),
-                                            k > 0 || step > 0);
+                wgmma<N, typename Types::T, Types::transposed>(accum[half],
+                                                               weights_descriptor<Types::transposed>(c, half, k),
+                                                               tokens_descriptor<Types>(c, k), k > 0 || step > 0);
         wgmma_commit();
         wgmma_wait<1>();
         if (previous >= 0) c.release(previous);

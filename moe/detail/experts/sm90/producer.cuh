@@ -16,6 +16,13 @@ MOE_DEVICE void start_stage(const projection &p, const tensor_maps &maps, shared
     const int bytes = layout::scales + (with_tokens ? Kernel::most_rows * line_bytes : 0);
     mbarrier_arrive_expect_tx(smem.full[slot], tile.rows ? bytes : 0);
     if (tile.rows == 0) return;
+    if constexpr (Kernel::Types::transposed) {
+#pragma unroll
+        for (int column = 0; column < tile_weight_rows; column += group_columns)
+            tma_load(stage + column * line_bytes, maps.weights,
+                     {2 * (first_column(p, tile, 0) + column), step * group_columns, 0, tile.expert}, smem.full[slot]);
+        return;
+    }
     tma_load(stage, maps.weights, {step * layout::weight_line_bytes, first_column(p, tile, 0), 0, tile.expert},
              smem.full[slot]);
     if (with_tokens)

@@ -51,16 +51,21 @@ MOE_INLINE bool has_token_map(const projection &p) {
 }
 
 // The weights are [expert, half, column, byte]: one box is a whole stage, and it sorts interleaved rows into halves.
+// Transposed, they are [expert, k, byte], and a box is a panel.
 template <typename Kernel>
 static moe_status encode_maps(const projection &p, tensor_maps *maps) {
     const weight_matrix &w = p.weights;
     map_encoder encode = nullptr;
     MOE_TRY(find_encoder(&encode));
-    MOE_TRY(encode_map(encode, &maps->weights, w.codes,
-                       {{w.k_bytes, 1, Kernel::layout::weight_line_bytes},
-                        {w.columns, w.rows.column_step * w.row_bytes, tile_columns(p)},
-                        {w.halves, w.rows.half_step * w.row_bytes, w.halves},
-                        {p.experts, w.expert_bytes, 1}}));
+    const map_dimension panels[] = {{2 * w.columns, 1, line_bytes},
+                                    {p.in_width, w.row_bytes, group_columns},
+                                    {1, 0, 1},
+                                    {p.experts, w.expert_bytes, 1}};
+    const map_dimension lines[] = {{w.k_bytes, 1, Kernel::layout::weight_line_bytes},
+                                   {w.columns, w.rows.column_step * w.row_bytes, tile_columns(p)},
+                                   {w.halves, w.rows.half_step * w.row_bytes, w.halves},
+                                   {p.experts, w.expert_bytes, 1}};
+    MOE_TRY(encode_map(encode, &maps->weights, w.codes, Kernel::Types::transposed ? panels : lines));
     if (!has_token_map<Kernel>(p)) return MOE_OK;
     return encode_map(encode, &maps->tokens, p.in,
                       {{p.in_width * int64_t(sizeof(typename Kernel::Types::In)), 1, line_bytes},
