@@ -1,4 +1,6 @@
 // Every launcher, in the types that models use most. The test suites build the other types, as PTX only.
+#include <moe/backward.cuh>
+#include <moe/balance.cuh>
 #include <moe/dispatch.cuh>
 #include <moe/experts.cuh>
 #include <moe/gather.cuh>
@@ -8,6 +10,7 @@
 #include <moe/plan.cuh>
 #include <moe/quant.cuh>
 #include <moe/router.cuh>
+#include <moe/training.cuh>
 #include <moe/weights.cuh>
 
 using bf16 = __nv_bfloat16;
@@ -41,3 +44,15 @@ MOE_DEFINE(dispatch_fp8, dispatch, MOE_DISPATCH_QUANT_PERMUTE, bf16, 1024, bf16,
 MOE_DEFINE(layer_bf16, layer, bf16, bf16, 1024)
 MOE_DEFINE(layer_fp8, layer, bf16, bf16, 1024, fp8)
 MOE_DEFINE(routed_layer_bf16, routed_layer, bf16)
+MOE_DEFINE(expert_counts_ids, expert_counts, int32_t)
+MOE_DEFINE(router_losses_bf16, router_losses, bf16)
+MOE_DEFINE(update_bias_f32, update_bias, float)
+MOE_DEFINE(capacity_f32, capacity, float)
+MOE_DEFINE(down_backward_bf16, down_backward, bf16)
+MOE_DEFINE(up_backward_bf16, up_backward, bf16)
+MOE_DEFINE(weights_backward_bf16, weights_backward, bf16)
+MOE_DEFINE(router_backward_bf16, router_backward, bf16, bf16)
+MOE_DEFINE(layer_forward_bf16, layer_forward, bf16, bf16, 1024)
+MOE_DEFINE(layer_backward_bf16, layer_backward, bf16, bf16)
+MOE_DEFINE(routed_layer_forward_bf16, routed_layer_forward, bf16)
+MOE_DEFINE(routed_layer_backward_bf16, routed_layer_backward, bf16)

@@ -16,8 +16,10 @@
 #include "api/plan.h"
 #include "api/quant.h"
 #include "api/router.h"
+#include "api/router_backward.h"
 #include "api/scales.h"
 #include "api/shard.h"
+#include "api/training.h"
 #include "api/weights.h"
 
 #define MOE_REFUSAL_CASE(name, number, message)                                                                        \
@@ -40,6 +42,8 @@ static inline const char *moe_status_message(moe_status status) {
         MOE_LAYER_REFUSALS(MOE_REFUSAL_CASE)
         MOE_BACKWARD_REFUSALS(MOE_REFUSAL_CASE)
         MOE_BALANCE_REFUSALS(MOE_REFUSAL_CASE)
+        MOE_ROUTER_BACKWARD_REFUSALS(MOE_REFUSAL_CASE)
+        MOE_TRAINING_REFUSALS(MOE_REFUSAL_CASE)
         MOE_WEIGHTS_REFUSALS(MOE_REFUSAL_CASE)
         MOE_SHARD_REFUSALS(MOE_REFUSAL_CASE)
     case MOE_OK: return "success";

@@ -48,6 +48,7 @@ subdir('emulator/cutlass')
 subdir('layer')
 subdir('decode')
 subdir('balance')
+subdir('backward')
 subdir('examples')
 
 libraries = {}

@@ -88,7 +88,7 @@ typedef struct moe_weights_backward_params {
 /* For a moe_row_source, and a moe_expert_grads, called `field`. Each takes four numbers from `first` on. */
 #define MOE_ROW_SOURCE_REFUSALS(X, PREFIX, first, field)                                                               \
     X(PREFIX##_DATA, first, field ".data is null or not aligned to 16 bytes")                                          \
-    X(PREFIX##_STRIDE, (first) + 1, field ".stride must hold a row and be a multiple of 16 bytes")                     \
+    X(PREFIX##_STRIDE, (first) + 1, field ".stride must hold a row, in whole 16 bytes and under 4 GiB")                \
     X(PREFIX##_ROW_TO_TOKEN, (first) + 2, field ".row_to_token is misaligned")                                         \
     X(PREFIX##_TOKENS, (first) + 3, field ".tokens must be positive with row_to_token, and 0 without")
 #define MOE_EXPERT_GRADS_REFUSALS(X, PREFIX, first, field)                                                             \
@@ -115,7 +115,7 @@ typedef struct moe_weights_backward_params {
     X(MOE_BACKWARD_BAD_WORKSPACE_BYTES, 1120, "workspace_bytes is less than the operation's _workspace_bytes()")       \
     X(MOE_BACKWARD_BAD_TILE_COUNTER, 1121, "tile_counter is misaligned")                                               \
     X(MOE_BACKWARD_BAD_WIDTHS, 1122, "out_width and in_width must be multiples of 8, from 8 to 2^21")                  \
-    X(MOE_BACKWARD_TOO_MANY_WEIGHTS, 1123, "experts, out_width and in_width make more than 2^36 weights")
+    X(MOE_BACKWARD_TOO_MANY_WEIGHTS, 1123, "experts and the widths make more than 2^36 weights, or a router's 2^31")
 enum { MOE_BACKWARD_REFUSALS(MOE_REFUSAL_CODE) };
 
 /* The bytes that a matrix spans, for the checks of overlap. */
@@ -130,6 +130,19 @@ static inline moe_span moe_span_of(const void *data, int64_t rows, int64_t strid
 }
 
 static inline bool moe_spans_meet(moe_span a, moe_span b) { return moe_overlap(a.start, a.bytes, b.start, b.bytes); }
+
+static inline bool moe_meets_earlier(const moe_span *spans, int index) {
+    for (int earlier = 0; earlier < index; earlier++)
+        if (moe_spans_meet(spans[earlier], spans[index])) return true;
+    return false;
+}
+
+/* Adds a buffer to a layout that ends at `end`, and returns where it starts. */
+static inline size_t moe_reserve(size_t *end, int64_t bytes) {
+    const size_t start = *end;
+    *end += (size_t)moe_round_up(bytes, 128);
+    return start;
+}
 
 static inline bool moe_is_16_bit_matrix(const void *data, int64_t rows, int64_t stride, int64_t width) {
     return data && moe_is_aligned(data, 16) && moe_rows_are_vectors(rows, stride, width, 16);
@@ -153,6 +166,7 @@ static inline moe_status moe_row_source_check(const moe_row_source *source, int3
     if (!moe_is_aligned(source->row_to_token, 4)) return bad_data - 2;
     if (source->row_to_token ? source->tokens < 1 : source->tokens != 0) return bad_data - 3;
     const int32_t height = source->row_to_token ? source->tokens : rows;
+    if (source->stride > INT32_MAX) return bad_data - 1;
     return moe_rows_are_vectors(height, source->stride, width, 16) ? (moe_status)MOE_OK : bad_data - 1;
 }
 

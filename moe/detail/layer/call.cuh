@@ -5,11 +5,18 @@
 
 namespace moe_detail::layer {
 
+// In training: buffers that outlive the call, in place of the workspace's. All or none are set.
+struct kept_buffers {
+    int32_t *offsets, *slot_to_row, *row_to_token, *row_to_slot;
+    void *pre_activation;
+};
+
 struct call {
     const moe_layer_params &p; // has passed its check, and has tokens
     moe_layer_layout at;
     moe_detail::chip chip;
     moe_launch next_launch = {};
+    kept_buffers kept = {};
 
     template <typename Element = char>
     MOE_HOST_MEMBER Element *buffer(size_t offset) const {

@@ -39,6 +39,7 @@ static inline moe_up_params up_params(const call &c, const expert_set &set) {
     up.row_to_slot = set.row_to_slot;
     up.slots = set.slots;
     up.out = c.buffer(c.at.activations);
+    up.pre_activation = c.kept.pre_activation;
     up.batch_invariant = p.batch_invariant;
     up.tile_counter = c.buffer<uint32_t>(c.at.tile_counter);
     if (set.fp8_tokens) {

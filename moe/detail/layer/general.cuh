@@ -27,6 +27,10 @@ static inline moe_plan_params plan_params(const call &c, routing routing) {
     plan.slot_to_row = c.buffer<int32_t>(c.at.slot_to_row);
     plan.row_to_token = c.buffer<int32_t>(c.at.row_to_token);
     if (c.p.weight_input) plan.row_to_slot = c.buffer<int32_t>(c.at.row_to_slot);
+    if (c.kept.offsets) {
+        plan.offsets = c.kept.offsets, plan.slot_to_row = c.kept.slot_to_row;
+        plan.row_to_token = c.kept.row_to_token, plan.row_to_slot = c.kept.row_to_slot;
+    }
     plan.tile_counter = c.buffer<uint32_t>(c.at.tile_counter);
     plan.workspace = c.buffer(c.at.plan_workspace);
     plan.workspace_bytes = c.at.plan_workspace_bytes;
@@ -58,7 +62,7 @@ static inline expert_set routed_experts(const call &c, const moe_plan_params &pl
     set.offsets = plan.offsets;
     set.row_to_token = plan.row_to_token;
     set.slot_to_row = plan.slot_to_row;
-    set.row_to_slot = plan.row_to_slot;
+    set.row_to_slot = c.p.weight_input ? plan.row_to_slot : nullptr;
     (c.p.weight_input ? set.input_weights : set.weights) = routing.weights;
     set.results = c.buffer(c.at.results);
     set.scaled_weights = c.buffer<float>(c.at.factors);
