@@ -4,6 +4,9 @@ foreach name : ['decode_loop', 'first_layer', 'own_gemm']
                                   build_by_default: false)}
 endforeach
 
+examples += {'train': executable('train', 'train.c', 'train_kernels.cu', cuda_args: every_gencode,
+                                 dependencies: [moe_dep, cuda_runtime, math_library], build_by_default: false)}
+
 # The demo is a program for each weight format, so that a case compiles only its own.
 executable('case_weight_type', 'support/case_weight_type.c', dependencies: [moe_dep, cuda_runtime],
            build_by_default: false)

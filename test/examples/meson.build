@@ -11,7 +11,7 @@ suites += {'examples': {
     'references': files('shell.c'),
     'instances': [],
     'programs': example_programs,
-    'linked': {'demo': files('../../examples/layer.cu', 'run_layer.c')},
-    'uses': ['layer'],
+    'linked': {'demo': files('../../examples/layer.cu', 'run_layer.c'), 'train': files('../../examples/train.c')},
+    'uses': ['layer', 'backward', 'balance'],
     'chips': [example_chip],
 }}

@@ -50,3 +50,5 @@ Test(programs, a_case_may_have_no_tokens) {
 Test(programs, decode_loop) { expect_command(0, "bit for bit", "decode_loop"); }
 
 Test(programs, own_gemm) { expect_command(0, "relative error", "own_gemm"); }
+
+Test(programs, train) { expect_command(0, "The loss fell", "train"); }
