@@ -161,7 +161,9 @@ MOE_DEVICE void decode_nvfp4_scales(const matrix &m, const copied_scales<moe_nvf
 // Lanes post N words each in `table`. After a __syncwarp they read their quad's, of one row and half a step at a time.
 template <int N>
 MOE_DEVICE void post(char *table, const uint32_t (&own)[N]) {
-    store_access<4 * N>(table + lane_index() * 4 * N, own, 0);
+    packed<float, N> words;
+    memcpy(&words, own, sizeof words);
+    reinterpret_cast<packed<float, N> *>(table)[lane_index()] = words;
 }
 
 MOE_DEVICE int poster(int bottom, int half_step) { return lane_index() / 4 * 4 + 2 * bottom + half_step; }
@@ -169,8 +171,10 @@ MOE_DEVICE int poster(int bottom, int half_step) { return lane_index() / 4 * 4 +
 template <int N>
 MOE_DEVICE void read_posted(const char *table, int half_step, uint32_t (&rows)[2][N]) {
 #pragma unroll
-    for (int bottom = 0; bottom < 2; bottom++)
-        load_access<4 * N>(table + poster(bottom, half_step) * 4 * N, rows[bottom], 0);
+    for (int bottom = 0; bottom < 2; bottom++) {
+        const packed<float, N> words = reinterpret_cast<const packed<float, N> *>(table)[poster(bottom, half_step)];
+        memcpy(rows[bottom], &words, sizeof words);
+    }
 }
 
 } // namespace moe_detail::decode
