@@ -126,7 +126,7 @@ static void expect_differences(const backward_case *c, const char *got) {
 Test(backward, matches_finite_differences) {
     for (int seed = 0; seed < 360; seed++) {
         random_seed(seed);
-        const int experts = seed % 40 ? random_between(1, 70) : random_between(128, 600);
+        const int experts = seed % 41 ? random_between(1, 70) : random_between(128, 600);
         const int tokens = experts > 70 ? 2 : one_in(20) ? 140 * 8 / moe_max(experts, 8) : random_between(1, 5);
         const backward_case c =
             random_backward(nth_types(seed), tokens, experts, random_between(1, moe_min(experts, 12)));

@@ -1,8 +1,9 @@
 #include "gating/case.h"
 
 gating_types nth_types(int index) {
-    return (gating_types){float_types[index / 6 % 3], float_types[index / 2 % 3],
-                          index % 2 ? sizeof(int64_t) : sizeof(int32_t)};
+#define ENTRY(logit, weight, id) {logit, weight, (id) / 8},
+    static const gating_types all[TYPE_COMBINATIONS] = {GATING_EACH_TYPE(ENTRY)};
+    return all[index % TYPE_COMBINATIONS];
 }
 
 size_t rows_bytes(number_type type, int rows, int64_t stride, int width) {
