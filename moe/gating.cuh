@@ -31,8 +31,9 @@ static moe_status moe_gating_backward(const moe_gating_backward_params *p, moe_l
     gating::job job = gating::make_job<Logit>(moe_gating_forward_of(p));
     gating::move_to_scratch(job);
     job.whole_vectors &= gating::holds_whole_vectors<Logit>(p->logit_gradients, filled.logit_gradients_stride, 0);
-    return moe_detail::launch_kernel(gating::gating_backward_kernel<Logit, Weight, Id>, gating::grid_with_scratch(job),
-                                     launch, job, filled);
+    const int lanes = gating::backward_lanes(job.p);
+    return moe_detail::launch_kernel(gating::gating_backward_kernel<Logit, Weight, Id>,
+                                     gating::grid_with_scratch(job, lanes), launch, job, filled, lanes);
 }
 
 // NaN elements become 0 and are left out of the sum. Infinite ones count as the largest finite ones.

@@ -173,7 +173,7 @@ Test(backward, any_logits_give_finite_gradients_and_fast_math_changes_no_bit) {
 }
 
 Test(backward, a_large_batch_gives_each_token_the_bits_that_it_gets_alone) {
-    enum { TOKENS = 501, EXPERTS = 40, TOP_K = 20, FIRST = TOKENS - 70, ROW_BYTES = EXPERTS * sizeof(float) };
+    enum { TOKENS = 501, EXPERTS = 40, TOP_K = 7, FIRST = TOKENS - 70, ROW_BYTES = EXPERTS * sizeof(float) };
     const float *logits = random_array(F32, TOKENS * EXPERTS, 2), *gradients = random_array(F32, TOKENS * TOP_K, 1);
     const int32_t *ids = hostile_ids(sizeof(int32_t), TOKENS * TOP_K, EXPERTS);
     backward_case c = {.types = plain_types(F32),

@@ -24,8 +24,9 @@ MOE_DEVICE float soft_cap_slope(float x, float cap) {
 }
 
 // A token may name an expert twice. Such slots add their values one after the other, in slot order.
-MOE_DEVICE void add_in_slot_order(float *sums, int expert, float value) {
-    const uint32_t same = __match_any_sync(all_lanes, expert);
+MOE_DEVICE void add_in_slot_order(const scratch &s, int expert, float value) {
+    float *sums = reinterpret_cast<float *>(s.row);
+    const uint32_t same = __match_any_sync(all_lanes, expert * warp_size + (lane_index() & -s.lanes));
     const int turn = expert < 0 ? -1 : __popc(same & ((1U << lane_index()) - 1));
     const int last_turn = __reduce_max_sync(all_lanes, turn);
 #pragma unroll 1
@@ -35,11 +36,11 @@ MOE_DEVICE void add_in_slot_order(float *sums, int expert, float value) {
     }
 }
 
-// By a whole warp. The gradients are summed in the place of the staged row.
+// By the team of `s`. The gradients are summed in the place of the staged row.
 template <typename Logit, typename Weight, typename Id>
-MOE_DEVICE void differentiate_token(const job &j, const moe_gating_backward_params &b, int token, void *smem) {
+MOE_DEVICE void differentiate_token(const job &j, const moe_gating_backward_params &b, const scratch &s, int token,
+                                    bool publish) {
     const moe_gating_params &p = j.p;
-    const scratch s = scratch_at(j, smem);
     const Logit *row = static_cast<const Logit *>(p.logits) + token * p.logits_stride;
     const Id *ids = static_cast<const Id *>(b.ids) + token * b.ids_stride;
     const Weight *gradients = static_cast<const Weight *>(b.weight_gradients) + token * b.weight_gradients_stride;
@@ -62,15 +63,15 @@ MOE_DEVICE void differentiate_token(const job &j, const moe_gating_backward_para
     };
     float mean = 0;
     if (p.renormalize || is_softmax(p.score)) {
-        take_turns(warp_size, p.top_k, [&](int slot) {
+        take_turns(s.lanes, p.top_k, [&](int slot) {
             const slot_terms t = terms_of(slot);
             mean = multiply_add(t.gradient, t.share, mean);
         });
-        mean = team_reduce(warp_size, mean, add);
+        mean = team_reduce(s.lanes, mean, add);
     }
 
     const float by_term = divide(multiply(negate(mean), j.by_row), denominator);
-    take_turns<vector_size>(warp_size, p.experts, [&](int first) {
+    take_turns<vector_size>(s.lanes, p.experts, [&](int first) {
         f32_vector values = {};
         if (j.weighs_by_row) {
             unpack(s.vector_at<float>(first), values);
@@ -81,15 +82,14 @@ MOE_DEVICE void differentiate_token(const job &j, const moe_gating_backward_para
     });
     __syncwarp();
 #pragma unroll 1
-    for (int done = 0; done < p.top_k; done += warp_size) {
-        const slot_terms t = terms_of(done + lane_index());
+    for (int done = 0; done < p.top_k; done += s.lanes) {
+        const slot_terms t = terms_of(done + member_index(s.lanes));
         const float by_share = multiply(t.share, multiply_add(negate(mean), j.by_winners, t.gradient));
-        add_in_slot_order(reinterpret_cast<float *>(s.row), t.expert,
-                          multiply(by_share, logarithmic_slope<Logit>(p.score, t.logit)));
+        add_in_slot_order(s, t.expert, multiply(by_share, logarithmic_slope<Logit>(p.score, t.logit)));
     }
 
     Logit *out = static_cast<Logit *>(b.logit_gradients) + token * b.logit_gradients_stride;
-    take_turns<vector_size>(warp_size, p.experts, [&](int first) {
+    take_turns<vector_size>(s.lanes, publish ? p.experts : 0, [&](int first) {
         f32_vector values, logits;
         unpack(s.vector_at<float>(first), values);
         if (__float_as_int(p.soft_cap) > 0) {

@@ -134,7 +134,7 @@ MOE_DEVICE void gate_in_scratch(const job &j, int token, bool publish, void *sme
     const moe_gating_params &p = j.p;
     token_output<warp_size, Weight, Id, OnSlot> out = {j, token, publish, on_slot};
     out.open();
-    const scratch s = scratch_at(j, smem);
+    const scratch s = scratch_at(j, warp_size, smem);
     const Logit *row = row_of<Logit>(p, token);
     const Id *given = static_cast<const Id *>(p.given_ids);
 

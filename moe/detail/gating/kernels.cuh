@@ -29,23 +29,26 @@ static __global__ void __launch_bounds__(block_threads) gating_registers_kernel(
     gate_in_registers<Variant, Weight, Id>(j, int(min(token, last)), token <= last, [](int, int, float) {});
 }
 
-MOE_DEVICE void *scratch_of_warp(const job &j) { return dynamic_shared<char>() + warp_index() * j.scratch_bytes; }
+MOE_DEVICE void *scratch_of_team(const job &j, int lanes) {
+    return dynamic_shared<char>() + threadIdx.x / lanes * j.scratch_bytes;
+}
 
 template <typename Logit, typename Weight, typename Id>
 static __global__ void __launch_bounds__(block_threads) gating_general_kernel(const __grid_constant__ job j) {
     wait_for_predecessor();
     const unsigned token = token_of_team(warp_size);
     if (token >= unsigned(j.p.tokens)) return;
-    gate_in_scratch<Logit, Weight, Id>(j, int(token), true, scratch_of_warp(j), [](int, int, float) {});
+    gate_in_scratch<Logit, Weight, Id>(j, int(token), true, scratch_of_team(j, warp_size), [](int, int, float) {});
 }
 
 template <typename Logit, typename Weight, typename Id>
 static __global__ void __launch_bounds__(block_threads)
-    gating_backward_kernel(const __grid_constant__ job j, const __grid_constant__ moe_gating_backward_params b) {
+    gating_backward_kernel(const __grid_constant__ job j, const __grid_constant__ moe_gating_backward_params b,
+                           int lanes) {
     wait_for_predecessor();
-    const unsigned token = token_of_team(warp_size);
-    if (token >= unsigned(j.p.tokens)) return;
-    differentiate_token<Logit, Weight, Id>(j, b, int(token), scratch_of_warp(j));
+    const unsigned token = token_of_team(lanes), last = j.p.tokens - 1;
+    differentiate_token<Logit, Weight, Id>(j, b, scratch_at(j, lanes, scratch_of_team(j, lanes)), int(min(token, last)),
+                                           token <= last);
 }
 
 // A row is read three times, the last two from cache.
@@ -81,10 +84,17 @@ static inline grid_shape grid_of_teams(int tokens, int lanes) {
     return {moe_ceil_div(tokens, threads / lanes), threads};
 }
 
-static inline grid_shape grid_with_scratch(const job &j) {
+// Narrow teams have little scratch, so they fill whole warps.
+static inline grid_shape grid_with_scratch(const job &j, int lanes) {
     constexpr int block_bytes = 48 * 1024; // two blocks fit any chip
-    const int warps = int(moe_max(moe_min(block_bytes / j.scratch_bytes, block_threads / warp_size), 1));
-    return {moe_ceil_div(j.p.tokens, warps), warps * warp_size, size_t(warps) * j.scratch_bytes};
+    const int teams = int(moe_max(moe_min(block_bytes / j.scratch_bytes, block_threads / lanes), 1));
+    return {moe_ceil_div(j.p.tokens, teams), teams * lanes, size_t(teams) * j.scratch_bytes};
+}
+
+// The shape alone decides, as the team's size fixes the order of a sum.
+static inline int backward_lanes(const moe_gating_params &p) {
+    return p.top_k <= narrow_lanes && vectors_per_lane(p.experts, narrow_lanes) <= most_vectors ? narrow_lanes
+                                                                                                : warp_size;
 }
 
 template <typename Logit, int MaxExperts, int Lanes, typename Weight, typename Id>
@@ -104,7 +114,7 @@ static moe_status launch_teams(const job &j, moe_launch launch) {
 template <typename Logit, int MaxExperts, typename Weight, typename Id>
 static moe_status launch_forward(const job &j, moe_launch launch) {
     if (j.path == in_scratch)
-        return launch_kernel(gating_general_kernel<Logit, Weight, Id>, grid_with_scratch(j), launch, j);
+        return launch_kernel(gating_general_kernel<Logit, Weight, Id>, grid_with_scratch(j, warp_size), launch, j);
     if (job narrow = j; j.p.tokens > MOE_TUNE_GATING_MANY_TOKENS && spread_over(narrow_lanes, narrow))
         return launch_teams<Logit, MaxExperts, narrow_lanes, Weight, Id>(narrow, launch);
     return launch_teams<Logit, MaxExperts, warp_size, Weight, Id>(j, launch);

@@ -6,6 +6,7 @@
 namespace moe_detail::gating {
 
 struct scratch {
+    int lanes;       // of the team that owns it: a whole warp, to select
     uint32_t *row;   // [experts], in whole vectors: the adjusted logits, and then their keys
     choice *choices; // [top_k], and before them the groups' keys
 
@@ -15,9 +16,9 @@ struct scratch {
     }
 };
 
-MOE_DEVICE scratch scratch_at(const job &j, void *smem) {
+MOE_DEVICE scratch scratch_at(const job &j, int lanes, void *smem) {
     uint32_t *row = static_cast<uint32_t *>(smem);
-    return {row, reinterpret_cast<choice *>(row + ((j.p.experts + vector_size - 1) & -vector_size))};
+    return {lanes, row, reinterpret_cast<choice *>(row + ((j.p.experts + vector_size - 1) & -vector_size))};
 }
 
 // A team's members take turns along `count` items, Step at a time.
@@ -31,7 +32,7 @@ MOE_DEVICE void take_turns(int lanes, int count, Visit visit) {
 template <typename Logit>
 MOE_DEVICE row_softmax stage_row(const job &j, const scratch &s, const Logit *row) {
     const moe_gating_params &p = j.p;
-    take_turns<vector_size>(warp_size, p.experts, [&](int first) {
+    take_turns<vector_size>(s.lanes, p.experts, [&](int first) {
         f32_vector values;
         unpack(load_padded(row + first, p.experts - first, j.whole_vectors), values);
 #pragma unroll
@@ -39,8 +40,8 @@ MOE_DEVICE row_softmax stage_row(const job &j, const scratch &s, const Logit *ro
         s.vector_at<float>(first) = pack<float>(values);
     });
     if (!j.needs_softmax) return {};
-    return softmax_of_row<Logit>(warp_size, [&](auto visit) {
-        take_turns<vector_size>(warp_size, p.experts, [&](int first) {
+    return softmax_of_row<Logit>(s.lanes, [&](auto visit) {
+        take_turns<vector_size>(s.lanes, p.experts, [&](int first) {
             f32_vector values;
             unpack(s.vector_at<float>(first), values);
             visit(values);
@@ -115,7 +116,7 @@ MOE_DEVICE float weigh_choices(const job &j, const scratch &s, const Logit *row,
                                ExpertOf expert_of) {
     const moe_gating_params &p = j.p;
     float largest = -FLT_MAX, sum = 0;
-    take_turns(warp_size, p.top_k, [&](int slot) {
+    take_turns(s.lanes, p.top_k, [&](int slot) {
         const int64_t id = expert_of(slot);
         choice chosen = {-1, not_a_number()};
         if (uint64_t(id) < uint64_t(p.experts)) chosen = {int(id), adjusted(p, to_f32(row[id]), int(id))};
@@ -123,11 +124,11 @@ MOE_DEVICE float weigh_choices(const job &j, const scratch &s, const Logit *row,
         largest = max_of_numbers(largest, chosen.logit);
     });
     __syncwarp();
-    if (!j.weighs_by_row) softmax.shift = shift_for<Logit>(warp_size, largest);
-    take_turns(warp_size, p.top_k, [&](int slot) {
+    if (!j.weighs_by_row) softmax.shift = shift_for<Logit>(s.lanes, largest);
+    take_turns(s.lanes, p.top_k, [&](int slot) {
         sum = add(sum, score_for_weight<Logit>(p.score, s.choices[slot].logit, softmax.shift));
     });
-    return __shfl_sync(all_lanes, denominator_of(j, false, sum, softmax), 0);
+    return __shfl_sync(all_lanes, denominator_of(j, false, sum, softmax), 0, s.lanes);
 }
 
 } // namespace moe_detail::gating

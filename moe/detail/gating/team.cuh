@@ -1,4 +1,4 @@
-// A team is the `lanes` adjacent lanes that share a token: a power of two, and a constant in all but the row softmax.
+// A team is the `lanes` adjacent lanes that share a token, a power of two.
 // All of a warp's teams take each collective step together.
 #pragma once
 
