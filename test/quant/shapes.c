@@ -12,7 +12,8 @@ Test(shapes, every_type_group_and_layout_on_every_path) {
                 const quant_result result = check_quant(
                     (quant_case){.instance = quant_instance_for(wide_types[types / 3], code_types[types % 3]),
                                  .shape = {.rows = shapes[i].rows, .width = shapes[i].width, .scales = scales}});
-                const bool plain = shapes[i].width % 8 == 0 && (scales.group == 32 || scales.group == 128);
+                const bool plain =
+                    shapes[i].width % 8 == 0 && scales.group == (scales.layout == MOE_SCALES_TILED ? 32 : 128);
                 const char *kernel = scales.group == MOE_WHOLE_ROW ? "whole_rows" : plain ? "plain" : "general";
                 expect(blocks_launched(&result.launched, kernel), "%s ran", result.launched.kernels[0].name);
                 release_buffers();

@@ -12,26 +12,21 @@ namespace moe_detail {
 // Adds the first `count` of the lanes' slots. load(row, i) returns the lane's vector i of a row.
 template <int Slots, int Vectors, int N, typename Load>
 MOE_DEVICE void accumulate_slots(lane_slot own, int count, Load load, float (&sums)[Vectors][N]) {
-    static_assert(warp_size % Slots == 0, "the last batch must not wrap round to lane 0");
     if (own.row < 0) own.weight = -0.0F; // it meets zeros, and adding -0 changes no sum, not even -0
-    int first = 0;
-#pragma unroll 1
-    do {
+    for_each_batch<Slots>(own, count, [&](const int (&rows)[Slots], float lane_weight) {
         decltype(load(0, 0)) vectors[Slots][Vectors] = {};
 #pragma unroll
-        for (int s = 0; s < Slots; s++) {
-            const int row = __shfl_sync(all_lanes, own.row, first + s);
+        for (int s = 0; s < Slots; s++)
 #pragma unroll
             for (int i = 0; i < Vectors; i++)
-                if (row >= 0) vectors[s][i] = load(row, i);
-        }
+                if (rows[s] >= 0) vectors[s][i] = load(rows[s], i);
 #pragma unroll
         for (int s = 0; s < Slots; s++) {
-            const float weight = __shfl_sync(all_lanes, own.weight, first + s);
+            const float weight = __shfl_sync(all_lanes, lane_weight, s);
 #pragma unroll
             for (int i = 0; i < Vectors; i++) accumulate(weight, vectors[s][i], sums[i]);
         }
-    } while ((first += Slots) < count);
+    });
 }
 
 // What is added to a vector of sums. `count` is as in load_access.
@@ -40,7 +35,7 @@ struct addends {
     packed<Addend, N> addend, residual;
     float factor;
 
-    __device__ __forceinline__ void load(const moe_gather_params &p, unsigned token, int column, int count = N) {
+    __device__ __forceinline__ void load(const moe_gather_params &p, unsigned token, unsigned column, int count = N) {
         if (p.addend) {
             addend = load_access<N>(static_cast<const Addend *>(p.addend) + token * p.addend_stride + column, count);
             factor = p.addend_factors ? p.addend_factors[token] : 1.0F;
@@ -59,44 +54,39 @@ struct addends {
 // A lane has eight loads in flight: a vector of eight rows or, where a token has no more than these, four of each.
 constexpr int few_slots = 2;
 
-// Rows of whole vectors, under 4 GB apart, with no scales. Without the launch bounds, ptxas saves registers by
+// Rows of whole vectors, with no scales. Without the launch bounds, ptxas saves registers by
 // spreading the loads among the sums, which makes several trips to memory.
 template <typename In, typename Out, typename Weight, typename Addend, int Vectors>
-static __global__ void __launch_bounds__(plain_threads, Vectors == 1 ? 8 : 5)
+static __global__ void __launch_bounds__(plain_threads, Vectors == 1 ? 7 : 5)
     plain_gather_kernel(const __grid_constant__ moe_gather_params p, unsigned parts) {
     constexpr int N = common_length<In, Out, Addend>, step = warp_size * N, Slots = 8 / Vectors;
     const plain_place at = place_plainly<Vectors>(blockIdx.x, parts);
     const int column = at.vector * N;
-    const unsigned pitch = pinned(unsigned(p.in_stride * sizeof(In)));
     // A lane past the end of the row reads the last vector again, so that only the row decides whether to load.
-    const char *columns[Vectors];
+    const auto clamped = [&](int i) { return min(unsigned(at.vector + i * warp_size), unsigned(p.width) / N - 1); };
+    const packed<In, N> *columns[Vectors];
 #pragma unroll
-    for (int i = 0; i < Vectors; i++)
-        columns[i] =
-            pinned_global(static_cast<const char *>(p.in) + unsigned(min(column + i * step, p.width - N)) * sizeof(In));
+    for (int i = 0; i < Vectors; i++) columns[i] = pinned_global(static_cast<const packed<In, N> *>(p.in) + clamped(i));
     wait_for_predecessor();
 
-    const lane_slot own = read_plain_slot<Weight>(p.map, p.weights, at.token);
+    lane_slot own = read_plain_slot<Weight>(p.map, p.weights, at.token);
     addends<Addend, N> extra[Vectors] = {};
     const auto load_addends = [&] {
 #pragma unroll
-        for (int i = 0; i < Vectors; i++)
-            if (column + i * step < p.width) extra[i].load(p, at.token, column + i * step);
+        for (int i = 0; i < Vectors; i++) extra[i].load(p, at.token, clamped(i) * N);
     };
     if (Vectors == 1) load_addends(); // while there are registers to spare
 
     float sums[Vectors][N] = {};
-    const auto load = [&](unsigned row, int i) {
-        return load_access<N>(reinterpret_cast<const In *>(columns[i] + uint64_t(row) * pitch));
-    };
-    accumulate_slots<Slots>(own, p.map.top_k, load, sums);
+    own.row = first_vector_of(own.row, int64_t(uint64_t(p.in_stride) / N));
+    accumulate_slots<Slots>(own, p.map.top_k, [&](unsigned start, int i) { return columns[i][start]; }, sums);
 
     if (Vectors > 1) load_addends();
     Out *out = static_cast<Out *>(p.out) + at.token * p.out_stride + column;
 #pragma unroll
     for (int i = 0; i < Vectors; i++) {
         if (column + i * step >= p.width) return;
-        multiply_all(p.factor, sums[i]);
+        if (p.factor != 1) multiply_all(p.factor, sums[i]);
         extra[i].add_to(p, sums[i]);
         store_access(out + i * step, pack<Out>(sums[i]));
     }
@@ -183,7 +173,7 @@ static moe_status launch_gather(moe_gather_params p, moe_launch launch) {
         const plain_tiling plain =
             tile_plainly(p.map.tokens, moe_ceil_div(p.width, N), multiprocessors, p.map.top_k <= few_slots, true);
         if (is_plain(p.map, p.weights) && count == N && !p.in_scale && !p.out_scale && !p.weight_grads &&
-            p.in_stride * sizeof(In) <= UINT32_MAX && plain.grid.blocks <= INT32_MAX)
+            has_small_offsets(p.map.rows, p.in_stride / N) && plain.grid.blocks <= INT32_MAX)
             return launch_kernel(plain.wide ? plain_gather_kernel<In, Out, Weight, Addend, wide_vectors>
                                             : plain_gather_kernel<In, Out, Weight, Addend, 1>,
                                  plain.grid, launch, p, plain.parts);

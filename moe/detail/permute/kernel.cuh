@@ -53,46 +53,42 @@ MOE_DEVICE byte_vector weighted(const permute_job &job, byte_vector bytes, float
     return bytes;
 }
 
-struct plain_permute_grid {
-    unsigned padders, parts;
-    bool carries;
-};
-
-// Rows of whole vectors, under 4 GB apart, that are copied as they are.
-template <typename Weight, int Vectors>
+// Rows of whole vectors that are copied as they are. Bare promises no padding, weights or scales.
+template <typename Weight, int Vectors, bool Bare>
 static __global__ void __launch_bounds__(plain_threads, 10)
-    plain_permute_kernel(const __grid_constant__ permute_job job, const plain_permute_grid grid) {
-    constexpr int step = warp_size * widest_access;
-    if (blockIdx.x < grid.padders) {
+    plain_permute_kernel(const __grid_constant__ permute_job job, unsigned parts, unsigned padders) {
+    constexpr int step = warp_size * widest_access, Slots = 8 / Vectors;
+    if (!Bare && blockIdx.x < padders) {
         wait_for_predecessor();
-        return write_padding(job.map, job.to, job.map.offsets, job.map.counts, int(blockIdx.x), int(grid.padders));
+        return write_padding(job.map, job.to, job.map.offsets, job.map.counts, int(blockIdx.x), int(padders));
     }
-    const plain_place at = place_plainly<Vectors>(blockIdx.x - grid.padders, grid.parts);
-    const int offset = at.vector * widest_access, remaining = job.to.row_bytes - offset;
-    const uint8_t *source = job.in + uint64_t(at.token) * unsigned(job.in_pitch) + unsigned(offset);
+    const plain_place at = place_plainly<Vectors>(blockIdx.x - (Bare ? 0 : padders), parts);
+    const unsigned offset = at.vector * widest_access;
+    const int remaining = job.to.row_bytes - int(offset);
+    const uint8_t *source = job.in + at.token * job.in_pitch + offset;
+    uint4 *column = pinned_global(reinterpret_cast<uint4 *>(job.to.data + offset));
     // The load must wait for the map, since a token with no live slot is not read: on one rank of many, most have none.
     if (Vectors == 1 && remaining > 0) prefetch_to_l2(source);
     wait_for_predecessor();
 
-    const int lane_row = read_plain_slot<Weight>(job.map, {}, at.token).row;
-    if (__all_sync(all_lanes, lane_row < 0)) return;
+    const lane_slot own = read_plain_slot<Weight>(job.map, Bare ? moe_slot_weights{} : job.weights, at.token);
+    if (__all_sync(all_lanes, own.row < 0)) return;
     uint4 vectors[Vectors];
 #pragma unroll
     for (int i = 0; i < Vectors; i++)
         if (i * step < remaining) vectors[i] = *reinterpret_cast<const uint4 *>(source + i * step);
-    uint8_t *columns = pinned_global(job.to.data + unsigned(offset));
-    const unsigned pitch = pinned(unsigned(job.to.pitch));
-    for_each_row<8 / Vectors>(lane_row, job.map.top_k, [&](int, int row) {
-        uint8_t *destination = columns + uint64_t(unsigned(row)) * pitch;
-#pragma unroll
-        for (int i = 0; i < Vectors; i++)
-            if (i * step < remaining) __stcs(reinterpret_cast<uint4 *>(destination + i * step), vectors[i]);
-    });
+    if (!Bare)
+        carry_weights_and_scales<Weight>(job.to, job.in_scales, int(at.token), own.row, own.weight, job.map.top_k,
+                                         at.thread, int(parts * blockDim.x));
 
-    if (!grid.carries) return;
-    const float weight = at.thread < job.map.top_k ? load_weight<Weight>(job.weights, at.token, at.thread) : 0.0F;
-    carry_weights_and_scales<Weight>(job.to, job.in_scales, int(at.token), lane_row, weight, job.map.top_k, at.thread,
-                                     int(grid.parts * blockDim.x));
+    const lane_slot start = {first_vector_of(own.row, job.to.pitch >> 4), 0.0F};
+    for_each_batch<Slots>(start, job.map.top_k, [&](const int (&starts)[Slots], float) {
+#pragma unroll
+        for (int i = 0; i < Vectors && i * step < remaining; i++)
+#pragma unroll
+            for (const int first : starts)
+                if (first >= 0) __stcs(column + unsigned(first) + i * warp_size, vectors[i]);
+    });
 }
 
 // A lane's share of a chunk in the general kernels: a few accesses of any one size. It starts as zeros.
@@ -166,10 +162,12 @@ static moe_status launch_permute_rows(const permute_job &job, moe_launch launch)
         tile_plainly(job.map.tokens, moe_ceil_div(to.row_bytes, widest_access), multiprocessors, true, !padders);
     plain.grid.blocks += padders;
     if (is_plain(job.map, job.weights) && to.access == widest_access && !job.apply_weights && !job.zero_unweighted &&
-        (job.in_pitch | to.pitch) <= UINT32_MAX && plain.grid.blocks <= INT32_MAX) {
-        return launch_kernel(plain.wide ? plain_permute_kernel<Weight, wide_vectors> : plain_permute_kernel<Weight, 1>,
-                             plain.grid, launch, job,
-                             plain_permute_grid{padders, plain.parts, to.weights || to.scales.data});
+        has_small_offsets(job.map.rows, to.pitch / widest_access) && plain.grid.blocks <= INT32_MAX) {
+        const bool bare = !padders && !to.weights && !to.scales.data;
+        const auto kernel = plain.wide ? plain_permute_kernel<Weight, wide_vectors, false>
+                            : bare     ? plain_permute_kernel<float, 1, true>
+                                       : plain_permute_kernel<Weight, 1, false>;
+        return launch_kernel(kernel, plain.grid, launch, job, plain.parts, padders);
     }
     const general_tiling tiling = tile_generally(job.map, chunks_of_row(to), multiprocessors);
     return launch_kernel(general_permute_kernel<T, Weight>,

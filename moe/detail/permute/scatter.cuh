@@ -26,15 +26,18 @@ MOE_DEVICE void carry_weights_and_scales(const expert_rows &to, const moe_scale_
     if (to.weights && thread < warp_size && lane_row >= 0)
         static_cast<Weight *>(to.weights)[lane_row] = from_f32<Weight>(lane_weight);
     const int columns = scale_columns(to.scales);
+    if (thread - lane_index() >= columns) return;
+    uint32_t *const first_word = static_cast<uint32_t *>(to.scales.data);
+    const int64_t lane_words = lane_row < 0 ? -1 : to.scale_word(lane_row, 0) - first_word;
 #pragma unroll 1
     for (int column = thread; column - lane_index() < columns; column += threads) {
-        uint32_t word = 0;
-        if (column < columns)
-            word = converted_word(in_scales, to.scales, column,
-                                  [&](int c) { return *scale_word(in_scales, 0, token, c); });
-        for_each_row<1>(lane_row, count, [&](int, int row) {
-            if (column < columns) *to.scale_word(row, column) = word;
-        });
+        const auto source = [&](int c) { return *scale_word(in_scales, 0, token, c); };
+        const uint32_t word = column < columns ? converted_word(in_scales, to.scales, column, source) : 0;
+        uint32_t *words = first_word + column * to.scales.column_step;
+#pragma unroll 4
+        for (int j = 0; j < count; j++)
+            if (const int64_t row = __shfl_sync(all_lanes, lane_words, j); row >= 0 && column < columns)
+                words[row] = word;
     }
 }
 

@@ -24,32 +24,38 @@ MOE_DEVICE packed<In, N> load_input(const row_job &job, const place &at) {
 }
 
 template <typename In, typename Code, bool Plain>
-MOE_DEVICE void quantise_chunk(const row_job &job, const place &at, int group_shift) {
+MOE_DEVICE void quantise_chunk(const row_job &job, const place &at) {
+    const moe_scale_map &scales = job.scales;
     constexpr int N = vector_length<In>;
-    const int group = 1 << group_shift, remaining = at.remaining(job);
-    const auto [codes, scale] = quantise_group<Code>(load_input<In, Plain>(job, at), group, job.scales.power_of_two);
+    const int group = 1 << job.group_shift, remaining = at.remaining(job);
+    const auto [codes, scale] = quantise_group<Code>(load_input<In, Plain>(job, at), group, scales.power_of_two);
     if (remaining <= 0) return;
     store_vector<Plain>(at.out_vector<Code>(job), codes, remaining);
-    if ((at.column & (group - 1)) == 0) store_scale(job.scales, at.expert, at.row, at.column >> group_shift, scale);
-    if (job.scales.layout == MOE_SCALES_TILED && at.row == at.live_rows - 1)
-        clear_tile_padding(job.scales, at.expert, at.live_rows, at.column / N, (job.width + N - 1) / N);
+    if ((at.column & (group - 1)) == 0) store_scale(scales, at.expert, at.row, at.column >> job.group_shift, scale);
+    if (scales.layout == MOE_SCALES_TILED && at.row == at.live_rows - 1)
+        clear_tile_padding(scales, at.expert, at.live_rows, at.column / N, (job.width + N - 1) / N);
 }
 
-// For the groups that models use: 128, and MXFP8's 32.
-template <typename In, typename Code, int GroupShift>
-static __global__ void __launch_bounds__(block_threads, 6) quant_plain_kernel(const __grid_constant__ row_job job) {
+// One matrix of whole vectors, with no activation.
+template <typename In, typename Code, int GroupShift, moe_scale_layout Layout>
+static __global__ void __launch_bounds__(block_threads, 6) quant_plain_kernel(row_job job) {
     constexpr unsigned N = vector_length<In>, lanes = chunk_width / N;
+    // These hold already. Saying so makes them constants.
+    job.group_shift = GroupShift, job.scales.layout = Layout;
+    if (Layout == MOE_SCALES_ROW_MAJOR) job.paired = 0, job.scales.column_step = 1;
+    if (Layout == MOE_SCALES_COLUMN_MAJOR || Layout == MOE_SCALES_PACKED) job.scales.row_step = 1;
+    if (moe_scales_are_bytes(Layout)) job.scales.power_of_two = true;
+
     const place at = place_of_chunk<N>(job, 0, job.rows, blockIdx.x * (blockDim.x / lanes) + threadIdx.x / lanes);
     wait_for_predecessor();
-    quantise_chunk<In, Code, true>(job, at, GroupShift);
+    quantise_chunk<In, Code, true>(job, at);
 }
 
 template <typename In, typename Code>
 static __global__ void __launch_bounds__(masked_threads, masked_blocks_resident)
     quant_general_kernel(const __grid_constant__ row_job job) {
     wait_for_predecessor();
-    for_each_live_vector<vector_length<In>>(
-        job, [&](const place &at) { quantise_chunk<In, Code, false>(job, at, job.group_shift); });
+    for_each_live_vector<vector_length<In>>(job, [&](const place &at) { quantise_chunk<In, Code, false>(job, at); });
 }
 
 constexpr int most_row_threads = 1024;
@@ -82,6 +88,22 @@ static __global__ void __launch_bounds__(most_row_threads)
     for_each_live_item(job, blockIdx.x, gridDim.x, [](int rows) { return unsigned(rows); }, quantise_row);
 }
 
+// The plain kernel serves the groups that models use: 128, or MXFP8's 32 with tiled scales.
+template <typename In, typename Code>
+static auto kernel_for_groups(const row_job &job) -> void (*)(row_job) {
+    constexpr int N = vector_length<In>;
+    const moe_scale_layout layout = job.scales.layout;
+    if (job.group_shift == (layout == MOE_SCALES_TILED ? 5 : 7) && !job.activate && !is_masked(job) &&
+        holds_whole_vectors<In, N>(job.in, job.in_stride, job.width) &&
+        holds_whole_vectors<Code, N>(job.out, job.out_stride, job.width)) {
+        if (layout == MOE_SCALES_ROW_MAJOR) return quant_plain_kernel<In, Code, 7, MOE_SCALES_ROW_MAJOR>;
+        if (layout == MOE_SCALES_COLUMN_MAJOR) return quant_plain_kernel<In, Code, 7, MOE_SCALES_COLUMN_MAJOR>;
+        if (layout == MOE_SCALES_PACKED) return quant_plain_kernel<In, Code, 7, MOE_SCALES_PACKED>;
+        return quant_plain_kernel<In, Code, 5, MOE_SCALES_TILED>;
+    }
+    return quant_general_kernel<In, Code>;
+}
+
 template <typename In, typename Code>
 static moe_status launch_quant(const moe_quant_params &p, moe_launch launch) {
     constexpr int N = vector_length<In>;
@@ -93,12 +115,8 @@ static moe_status launch_quant(const moe_quant_params &p, moe_launch launch) {
         MOE_TRY(cap_masked_grid(job, &grid));
         return launch_kernel(quant_whole_rows_kernel<In, Code>, grid, launch, job, passes);
     }
-    const bool plain = !p.activate && !is_masked(job) && holds_whole_vectors<In, N>(p.in, job.in_stride, p.width) &&
-                       holds_whole_vectors<Code, N>(p.out, job.out_stride, p.width);
     MOE_TRY(size_grid<N>(job, &grid));
-    if (plain && job.group_shift == 7) return launch_kernel(quant_plain_kernel<In, Code, 7>, grid, launch, job);
-    if (plain && job.group_shift == 5) return launch_kernel(quant_plain_kernel<In, Code, 5>, grid, launch, job);
-    return launch_kernel(quant_general_kernel<In, Code>, grid, launch, job);
+    return launch_kernel(kernel_for_groups<In, Code>(job), grid, launch, job);
 }
 
 template <typename Code, typename Out>

@@ -44,17 +44,34 @@ MOE_DEVICE lane_slot read_plain_slot(const moe_row_map &map, const moe_slot_weig
     return {checked_row(map, row), weight};
 }
 
-// The whole warp calls visit(j, row) for each live one of its first `count` slots, Unroll at a time.
+// The plain kernels address a row by its first vector, in 32 bits, so each lane multiplies only for its own slot.
+static inline bool has_small_offsets(int64_t rows, int64_t pitch_in_vectors) {
+    return rows * pitch_in_vectors <= INT32_MAX;
+}
+MOE_DEVICE int first_vector_of(int row, int64_t pitch_in_vectors) { return row < 0 ? -1 : row * int(pitch_in_vectors); }
+
+// The whole warp calls visit(rows, lane_weight) for its first `count` slots, Slots at a time. rows[s] is the row of
+// the batch's slot s, and lane s holds its weight.
+template <int Slots, typename Visit>
+MOE_DEVICE void for_each_batch(lane_slot own, int count, Visit visit) {
+    static_assert(warp_size % Slots == 0, "a batch must not reach past the last lane");
+#pragma unroll 1
+    for (;; count -= Slots) {
+        int rows[Slots];
+#pragma unroll
+        for (int s = 0; s < Slots; s++) rows[s] = __shfl_sync(all_lanes, own.row, s);
+        visit(rows, own.weight);
+        if (count <= Slots) return;
+        own = {__shfl_down_sync(all_lanes, own.row, Slots), __shfl_down_sync(all_lanes, own.weight, Slots)};
+    }
+}
+
+// The whole warp calls visit(j, row) for each live one of its first `count` slots.
 template <int Unroll, typename Visit>
 MOE_DEVICE void for_each_row(int lane_row, int count, Visit visit) {
-    static_assert(warp_size % Unroll == 0, "the last batch must not wrap round to lane 0");
-    int first = 0;
-#pragma unroll 1
-    do {
-#pragma unroll
-        for (int j = first; j < first + Unroll; j++)
-            if (const int row = __shfl_sync(all_lanes, lane_row, j); row >= 0) visit(j, row);
-    } while ((first += Unroll) < count);
+#pragma unroll Unroll
+    for (int j = 0; j < count; j++)
+        if (const int row = __shfl_sync(all_lanes, lane_row, j); row >= 0) visit(j, row);
 }
 
 } // namespace moe_detail
