@@ -149,6 +149,7 @@ static inline moe_status moe_gather_backward_check(const moe_gather_backward_par
         (p->weight_grads && moe_strides_clash(p->in, p->in_stride, p->in_grad, p->in_grad_stride, p->width)))
         return MOE_GATHER_BAD_IN_GRAD_STRIDE;
     if (!moe_is_aligned(p->in_grad_scale, 4)) return MOE_GATHER_BAD_IN_GRAD_SCALE;
+    if (rows && p->weight_grads && p->weight_grads == p->in_grad) return MOE_GATHER_BAD_WEIGHT_GRADS;
     return moe_weight_grads_check(&p->map, &p->weights, p->weight_grads, p->weight_grads_stride);
 }
 

@@ -72,6 +72,7 @@ typedef struct moe_restore_chunks_params {
     X(MOE_PERMUTE_BAD_ROW_WEIGHTS, 336, "row_weights is misaligned, weights.data itself, or null with unused weights") \
     X(MOE_PERMUTE_BAD_APPLY_WEIGHTS, 337, "apply_weights needs rows of f32, f16 or bf16")                              \
     X(MOE_PERMUTE_SCALES_IN_PLACE, 338, "out_scales.data is the same as in_scales.data")                               \
+    X(MOE_PERMUTE_SHARED_OUTPUTS, 339, "two of out, out_scales.data and row_weights are the same buffer")              \
     X(MOE_CHUNKS_BAD_ROWS, 340, "rows must not be negative")                                                           \
     X(MOE_CHUNKS_BAD_CHUNKS, 341, "chunks must be from 0 to 8192")                                                     \
     X(MOE_CHUNKS_BAD_SIZES, 342, "sizes is null or not aligned to its type")                                           \
@@ -79,7 +80,8 @@ typedef struct moe_restore_chunks_params {
     X(MOE_CHUNKS_BAD_ROW_MAP, 344, "row_map is null or misaligned")                                                    \
     X(MOE_CHUNKS_BAD_IN_WEIGHTS, 345, "in_weights is misaligned, or null beside out_weights")                          \
     X(MOE_CHUNKS_BAD_OUT_WEIGHTS, 346, "out_weights is misaligned, null beside in_weights, or the same")               \
-    X(MOE_CHUNKS_BAD_ROW_ID_MAP, 347, "row_id_map is misaligned, or given beside row_map")
+    X(MOE_CHUNKS_BAD_ROW_ID_MAP, 347, "row_id_map is misaligned, or given beside row_map")                             \
+    X(MOE_CHUNKS_SHARED_BUFFERS, 348, "two of out, out_weights and the row map are the same buffer")
 enum { MOE_PERMUTE_REFUSALS(MOE_REFUSAL_CODE) };
 
 /* What the checks need to know of the launcher's types. Sizes are in bytes. */
@@ -92,6 +94,11 @@ typedef struct moe_permute_types {
 /* The rows that one matrix of out_scales covers. */
 static inline int32_t moe_permute_scale_rows(const moe_row_map *map) {
     return map->masked_capacity ? map->masked_capacity : map->rows;
+}
+
+/* `out` is not null. Extents are not compared, since rows with a stride may interleave. */
+static inline bool moe_outputs_clash(const void *out, const void *second, const void *third) {
+    return out == second || out == third || (second && second == third);
 }
 
 static inline moe_status moe_permute_check_scales(const moe_permute_params *p) {
@@ -126,7 +133,9 @@ static inline moe_status moe_permute_check(const moe_permute_params *p, moe_perm
         return MOE_PERMUTE_BAD_ROW_WEIGHTS;
     if (rows && p->row_weights && p->row_weights == p->weights.data) return MOE_PERMUTE_BAD_ROW_WEIGHTS;
     if (p->apply_weights && !types.is_float) return MOE_PERMUTE_BAD_APPLY_WEIGHTS;
-    return p->in_scales.data || p->out_scales.data ? moe_permute_check_scales(p) : (moe_status)MOE_OK;
+    if (p->in_scales.data || p->out_scales.data) MOE_TRY(moe_permute_check_scales(p));
+    return rows && moe_outputs_clash(p->out, p->out_scales.data, p->row_weights) ? MOE_PERMUTE_SHARED_OUTPUTS
+                                                                                 : (moe_status)MOE_OK;
 }
 
 static inline moe_status moe_restore_chunks_check(const moe_restore_chunks_params *p, moe_permute_types types) {
@@ -143,7 +152,8 @@ static inline moe_status moe_restore_chunks_check(const moe_restore_chunks_param
     if (!moe_is_array(p->in_weights, weights, types.weight_size)) return MOE_CHUNKS_BAD_IN_WEIGHTS;
     if (!moe_is_array(p->out_weights, weights, types.weight_size) || (weights && p->out_weights == p->in_weights))
         return MOE_CHUNKS_BAD_OUT_WEIGHTS;
-    return MOE_OK;
+    const void *map = p->row_map ? (const void *)p->row_map : p->row_id_map;
+    return p->rows && moe_outputs_clash(p->out, p->out_weights, map) ? MOE_CHUNKS_SHARED_BUFFERS : (moe_status)MOE_OK;
 }
 
 /* What the two directions have in common. */

@@ -79,7 +79,8 @@ typedef moe_quant_blocks_params moe_dequant_blocks_params;
       "out_expert_stride must hold an expert, and keep the buffer under 2^60 elements")                                \
     X(MOE_QUANT_BAD_BLOCK_SCALES, 411, "scales is null or misaligned")                                                 \
     X(MOE_QUANT_BAD_GATE, 412, "gate must be a moe_gate_layout, and 0 unless gated is true")                           \
-    X(MOE_QUANT_ODD_GATED_ROWS, 413, "rows must be even with a gate")
+    X(MOE_QUANT_ODD_GATED_ROWS, 413, "rows must be even with a gate")                                                  \
+    X(MOE_QUANT_SCALES_IN_PLACE, 414, "scales is the same buffer as in or out")
 enum { MOE_QUANT_REFUSALS(MOE_REFUSAL_CODE) };
 
 static inline moe_status moe_quant_shape_check(int32_t experts, int32_t rows, int32_t width) {
@@ -94,9 +95,10 @@ static inline bool moe_quant_stride_fits(int64_t stride, int64_t width, int64_t 
 }
 
 /* The launchers, which know the element types, also check the alignment of `in` and `out`. */
-static inline moe_status moe_quant_buffers_check(const void *in, const void *out) {
+static inline moe_status moe_quant_buffers_check(const void *in, const void *out, const void *scales) {
     if (!in) return MOE_QUANT_BAD_IN;
-    return !out || out == in ? MOE_QUANT_BAD_OUT : (moe_status)MOE_OK;
+    if (!out || out == in) return MOE_QUANT_BAD_OUT;
+    return scales == in || scales == out ? MOE_QUANT_SCALES_IN_PLACE : (moe_status)MOE_OK;
 }
 
 static inline int64_t moe_quant_in_width(const moe_quant_params *p) {
@@ -115,7 +117,7 @@ static inline moe_status moe_quant_check(const moe_quant_params *p) {
     if (!moe_quant_stride_fits(p->out_stride, p->width, rows)) return MOE_QUANT_BAD_OUT_STRIDE;
     if (!moe_is_aligned(p->counts, sizeof(int32_t))) return MOE_QUANT_BAD_COUNTS;
     MOE_TRY(moe_scales_check(&p->scales, experts, p->rows, p->width));
-    return rows && p->width ? moe_quant_buffers_check(p->in, p->out) : (moe_status)MOE_OK;
+    return rows && p->width ? moe_quant_buffers_check(p->in, p->out, p->scales.data) : (moe_status)MOE_OK;
 }
 
 /* Dequantisation has the buffers of a quantisation with no activation. */
@@ -161,7 +163,7 @@ static inline moe_status moe_quant_blocks_check(const moe_quant_blocks_params *p
     if (!moe_quant_expert_stride_fits(p, p->in_expert_stride, p->in_stride)) return MOE_QUANT_BAD_IN_EXPERT_STRIDE;
     if (!moe_quant_expert_stride_fits(p, p->out_expert_stride, p->out_stride)) return MOE_QUANT_BAD_OUT_EXPERT_STRIDE;
     if (!p->scales || !moe_is_aligned(p->scales, sizeof(float))) return MOE_QUANT_BAD_BLOCK_SCALES;
-    return moe_quant_buffers_check(p->in, p->out);
+    return moe_quant_buffers_check(p->in, p->out, p->scales);
 }
 
 static inline moe_status moe_dequant_blocks_check(const moe_dequant_blocks_params *p) {

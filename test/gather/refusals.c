@@ -75,7 +75,7 @@ Test(gather_refusals, of_the_backward_pass) {
                                               .out_grad = (char *)even + 64,
                                               .in = even,
                                               .in_grad = even,
-                                              .weight_grads = even};
+                                              .weight_grads = (float *)even + 48};
     const moe_launch launch = begin_capture(0);
 #define BACKWARD(...) expect_refusal_after(bf16_gather->backward, valid, launch, __VA_ARGS__)
     BACKWARD("map.offsets", p.map.alignment = 4);
@@ -92,7 +92,8 @@ Test(gather_refusals, of_the_backward_pass) {
     BACKWARD("in_grad_stride", p.in_grad_stride = 7);
     BACKWARD("in_grad_scale", p.in_grad_scale = odd);
     BACKWARD("weight_grads is", p.weight_grads = odd);
-    BACKWARD("weight_grads is", p.weights.data = even);
+    BACKWARD("weight_grads is", p.weights.data = p.weight_grads);
+    BACKWARD("weight_grads is", p.weight_grads = p.in_grad);
     BACKWARD("weight_grads_stride", p.weight_grads_stride = 1);
     BACKWARD("out_grad_stride", p.out_grad_stride = INT64_MAX);
     BACKWARD("in_stride", p.in_stride = INT64_MAX);

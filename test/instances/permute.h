@@ -12,7 +12,7 @@ typedef struct permute_instance {
     moe_status (*restore)(const moe_restore_chunks_params *, moe_launch);
 } permute_instance;
 
-enum { PERMUTE_BF16, PERMUTE_E4M3, PERMUTE_INSTANCES = 8 };
+enum { PERMUTE_BF16, PERMUTE_E4M3, PERMUTE_F16, PERMUTE_INSTANCES = 8 };
 /* NOLINTBEGIN(bugprone-dynamic-static-initializers): the initialisers are constants. */
 MOE_C_LINKAGE const permute_instance permute_instances[PERMUTE_INSTANCES];
 

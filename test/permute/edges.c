@@ -192,3 +192,21 @@ Test(permute_edges, the_most_tokens_fit_a_grid) {
     }
     cr_assert_eq(end_capture(launch).launches, 8);
 }
+
+/* vLLM's modular kernels round the weight to the rows' type, then the product. Here Weight decides the first. */
+Test(permute_edges, a_weight_of_the_rows_type_is_applied_as_vllm_does) {
+    const float x = 1.5F, weight = 0x1.006p0F; /* in f16, 0x1.008p0 */
+    const permute_instance *f16 = &permute_instances[PERMUTE_F16];
+    uint16_t in = 0, narrow_weight = 0, want = 0;
+    number_store(F16, &in, 0, x), number_store(F16, &narrow_weight, 0, weight);
+    number_store(F16, &want, 0, x * number_round(F16, weight));
+    cr_assert_neq(number_load(F16, &want, 0), number_round(F16, x * weight));
+    const moe_permute_params p = {{.tokens = 1, .rows = 1, .slot_to_row = ARRAY(int32_t, 0), .top_k = 1},
+                                  1,
+                                  ARRAY(uint16_t, in),
+                                  .out = device_poisoned(2),
+                                  .weights = {.data = ARRAY(uint16_t, narrow_weight)},
+                                  .apply_weights = true};
+    expect_ok(f16->permute(&p, default_launch));
+    EXPECT_ARRAY(uint16_t, p.out, want);
+}

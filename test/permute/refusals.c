@@ -6,7 +6,7 @@ Test(permute_refusals, of_permute) {
     const moe_permute_params valid = {
         {.tokens = 2, .rows = 2, .slot_to_row = in, .top_k = 2, .experts = 1}, 64, in, .out = out};
     moe_permute_params scaled = valid;
-    scaled.in_scales.data = in, scaled.out_scales.data = out;
+    scaled.in_scales.data = in, scaled.out_scales.data = (char *)out + 128;
     const moe_launch launch = begin_capture(0);
 #define PERMUTE(...) expect_refusal_after(bf16_permute->permute, valid, launch, __VA_ARGS__)
 #define SCALED(...) expect_refusal_after(fp8_permute->permute, scaled, launch, __VA_ARGS__)
@@ -27,6 +27,9 @@ Test(permute_refusals, of_permute) {
     PERMUTE("row_weights", p.weights.data = in);
     PERMUTE("row_weights", p.weights.data = in, p.row_weights = odd);
     PERMUTE("row_weights", p.weights.data = p.row_weights = in);
+    PERMUTE("same buffer", p.weights.data = in, p.row_weights = out);
+    SCALED("same buffer", p.out_scales.data = out);
+    SCALED("same buffer", p.weights.data = in, p.row_weights = p.out_scales.data);
     SCALED("out_scales.data", p.out_scales.data = in);
     SCALED("apply_weights", p.weights.data = in, p.apply_weights = true);
     SCALED("scales.data", p.in_scales.data = NULL);
@@ -43,7 +46,7 @@ Test(permute_refusals, of_permute) {
 
 Test(permute_refusals, of_chunks) {
     void *in = device_poisoned(256), *out = device_poisoned(256), *odd = (char *)in + 1;
-    const moe_reorder_chunks_params valid = {2, 8, 2, in, in, out, in, .out = out};
+    const moe_reorder_chunks_params valid = {2, 8, 2, in, in, (int32_t *)out + 32, in, .out = out};
     const moe_launch launch = begin_capture(0);
 #define REORDER(...) expect_refusal_after(bf16_permute->reorder, valid, launch, __VA_ARGS__)
     REORDER("rows", p.rows = -1);
@@ -61,6 +64,8 @@ Test(permute_refusals, of_chunks) {
     REORDER("out_stride", p.out_stride = INT64_MAX);
     REORDER("row_id_map", p.row_id_map = out);
     REORDER("row_id_map", p.row_map = NULL, p.row_id_map = odd);
+    REORDER("same buffer", p.row_map = out);
+    REORDER("same buffer", p.in_weights = in, p.out_weights = out);
     REORDER("in_weights is", p.out_weights = out);
     REORDER("out_weights is", p.in_weights = in);
     expect_refusal(bf16_permute->restore(&(moe_restore_chunks_params){2, 8, NULL, in, .out = out}, launch), "row_map");

@@ -66,8 +66,12 @@ Test(permute_traffic, so_do_scales_in_every_layout) {
 static int blocks_for(routing_shape shape, int width, moe_scale_layout layout) {
     const routing r = make_routing(shape);
     void *in = device_unwritten(16), *out = device_unwritten(16);
-    const moe_permute_params p = {
-        r.device, width, in, .out = out, .in_scales = {.data = in}, .out_scales = {out, .layout = layout}};
+    const moe_permute_params p = {r.device,
+                                  width,
+                                  in,
+                                  .out = out,
+                                  .in_scales = {.data = in},
+                                  .out_scales = {device_unwritten(16), .layout = layout}};
     const moe_launch launch = begin_capture(0);
     expect_ok(bf16_permute->permute(&p, launch));
     const capture graph = end_capture(launch);

@@ -1,6 +1,6 @@
 suites += {'quant': {
     'tests': files('activation.c', 'arithmetic.c', 'blocks.c', 'case.c', 'launches.c', 'layouts.c', 'masked.c',
-                   'refusals.c', 'shapes.c'),
+                   'peers.c', 'refusals.c', 'shapes.c'),
     'references': files('../reference/quant.c', '../reference/scales.c'),
     'instances': files('../instances/quant.cu'),
     'fast_math': files('../instances/quant.cu'),

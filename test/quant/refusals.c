@@ -27,6 +27,7 @@
     REFUSES(operation, "counts", p.counts = (const int32_t *)(memory + 2));                                            \
     REFUSES(operation, "scales.data", p.scales.data = NULL);                                                           \
     REFUSES(operation, "scales.data", p.scales.data = memory + 2, p.scales.layout = MOE_SCALES_PACKED);                \
+    REFUSES(operation, "scales is", p.scales.data = p.out);                                                            \
     REFUSES(operation, "scales.group", p.scales.group = 48);                                                           \
     REFUSES(operation, "scales.group", p.scales.group = -2, p.rows = 0);                                               \
     REFUSES(operation, "scales.layout", p.scales.layout = MOE_SCALES_TILED + 1);                                       \
@@ -83,6 +84,7 @@ Test(refusals, of_blocks) {
     REFUSES(quant_blocks, "out_expert_stride", p.out_expert_stride = INT64_MAX);
     REFUSES(quant_blocks, "scales", p.scales = NULL);
     REFUSES(quant_blocks, "scales", p.scales = (float *)(memory + 34));
+    REFUSES(quant_blocks, "scales is", p.scales = p.out);
     REFUSES(quant_blocks, "gate", p.gate = MOE_GATE_INTERLEAVED);
     REFUSES(quant_blocks, "gate", p.gate = MOE_GATE_NONE + 1, p.gated = true);
     REFUSES(quant_blocks, "rows", p.rows = 5, p.gated = true);

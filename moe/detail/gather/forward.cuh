@@ -70,7 +70,7 @@ static __global__ void __launch_bounds__(plain_threads, Vectors == 1 ? 7 : 5)
     wait_for_predecessor();
 
     lane_slot own = read_plain_slot<Weight>(p.map, p.weights, at.token);
-    addends<Addend, N> extra[Vectors] = {};
+    addends<Addend, N> extra[Vectors];
     const auto load_addends = [&] {
 #pragma unroll
         for (int i = 0; i < Vectors; i++) extra[i].load(p, at.token, clamped(i) * N);
