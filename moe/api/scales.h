@@ -1,4 +1,4 @@
-/* An array of scales, one for each group of neighbouring elements in a row. docs/quant.md draws the layouts. */
+/* An array of scales, one for each group of neighbouring elements in a row. docs/quant.md gives the layouts. */
 #ifndef MOE_API_SCALES_H
 #define MOE_API_SCALES_H
 
