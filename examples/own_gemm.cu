@@ -5,7 +5,7 @@
 #include <math.h>
 #include <moe/gather.cuh>
 #include <moe/gating.cuh>
-#include <moe/permute.cuh>
+#include <moe/permute_rows.cuh>
 #include <moe/plan.cuh>
 #include <moe/quant.cuh>
 

@@ -8,7 +8,7 @@
 #include "detail/gather/backward.cuh"
 #include "detail/gather/forward.cuh"
 
-// Sums in f32, in slot order, and rounds once. A token with no live slot gets zeros, plus its addend.
+// Sums in f32, in slot order, and rounds once. A token with no live slot gets zeros, plus addend and residual.
 template <typename In, typename Out = In, typename Weight = float, typename Addend = Out>
 static moe_status moe_gather(const moe_gather_params *p, moe_launch launch) {
     MOE_TRY(moe_detail::check_call(p, launch));

@@ -104,18 +104,4 @@ MOE_DEVICE void store_vector(T *destination, packed<T, N> vector, int remaining 
     }
 }
 
-// The former names of holds_whole_vectors, load_vector and store_vector.
-template <typename T, int N>
-static bool holds_whole_packs(const void *rows, int64_t stride, int64_t width) {
-    return holds_whole_vectors<T, N>(rows, stride, width);
-}
-template <bool Whole, int N, typename T>
-MOE_DEVICE packed<T, N> load_run(const T *source, int remaining = N) {
-    return load_vector<Whole, N>(source, remaining);
-}
-template <bool Whole, typename T, int N>
-MOE_DEVICE void store_run(T *destination, const packed<T, N> &vector, int remaining = N) {
-    store_vector<Whole>(destination, vector, remaining);
-}
-
 } // namespace moe_detail

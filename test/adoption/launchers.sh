@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2154,SC2034
 # Cuts .ci/launchers.cu, which instantiates every launcher, into one header's share.
 launchers=$root/.ci/launchers.cu
-stage_headers=(router gating plan permute quant weights experts gather dispatch layer balance backward training)
+stage_headers=(router gating plan permute_rows permute quant weights experts gather dispatch layer balance backward training)
 
 # operations_of HEADER: the launchers that moe/HEADER.cuh defines, the main one first.
 operations_of() { sed -n 's/^static moe_status moe_\(\w*\)(.*/\1/p' "$root/moe/$1.cuh"; }

@@ -179,6 +179,22 @@ Test(gather_edges, rows_may_start_past_2_to_the_31) {
     }
 }
 
+/* The plain kernel counts a row's place in vectors, in 32 bits. Rows beyond that go to the general one. */
+Test(gather_edges, the_plain_kernel_reaches_far_rows_or_stands_back) {
+    uint16_t *in = device_unwritten((huge_stride + 8) * sizeof *in);
+    expect_cuda(cudaMemcpy(in + huge_stride, NUMBERS(BF16, 1, 2, 3, 4, 5, 6, 7, 8), 16, cudaMemcpyDeviceToDevice));
+    for (int rows = 7; rows <= 8; rows++) {
+        const moe_gather_params p = {one_token(rows, 1, INDICES(1)), .width = 8, .in = in, .in_stride = huge_stride,
+                                     .out = device_poisoned(16)};
+        const moe_launch launch = begin_capture(0);
+        expect_ok(bf16_gather->forward(&p, launch));
+        const capture graph = end_capture(launch);
+        cr_assert(blocks_launched(&graph, rows == 7 ? "plain" : "general"));
+        replay(&graph);
+        EXPECT_VALUES(BF16, p.out, 1, 2, 3, 4, 5, 6, 7, 8);
+    }
+}
+
 Test(gather_edges, weights_their_gradients_and_the_addend_may_start_past_2_to_the_31) {
     const gather_instance *f32 = &gather_instances[GATHER_F32];
     float *far = device_unwritten((huge_stride + 2) * sizeof(float));

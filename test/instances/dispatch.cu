@@ -2,7 +2,7 @@
 
 #include <moe/dispatch.cuh>
 #include <moe/gating.cuh>
-#include <moe/permute.cuh>
+#include <moe/permute_rows.cuh>
 #include <moe/plan.cuh>
 #include <moe/quant.cuh>
 

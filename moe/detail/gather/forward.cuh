@@ -5,8 +5,6 @@
 #include "../rows/arithmetic.cuh"
 #include "weight_grads.cuh"
 
-#include <initializer_list>
-
 namespace moe_detail {
 
 // Adds the first `count` of the lanes' slots. load(row, i) returns the lane's vector i of a row.
@@ -54,8 +52,8 @@ struct addends {
 // A lane has eight loads in flight: a vector of eight rows or, where a token has no more than these, four of each.
 constexpr int few_slots = 2;
 
-// Rows of whole vectors, with no scales. Without the launch bounds, ptxas saves registers by
-// spreading the loads among the sums, which makes several trips to memory.
+// Rows of whole vectors, with no scales. Without the launch bounds, ptxas saves registers by spreading the loads among
+// the sums, which makes several trips to memory.
 template <typename In, typename Out, typename Weight, typename Addend, int Vectors>
 static __global__ void __launch_bounds__(plain_threads, Vectors == 1 ? 7 : 5)
     plain_gather_kernel(const __grid_constant__ moe_gather_params p, unsigned parts) {
@@ -160,8 +158,10 @@ static moe_status launch_gather(moe_gather_params p, moe_launch launch) {
     p.weight_grads_stride = moe_stride(p.weight_grads_stride, moe_weights_width(&p.map, p.weights.dense));
     p.weights = resolve_weights(p.map, p.weights);
     p.factor = factor_or_one(p.factor);
-    for (int64_t *stride : {&p.in_stride, &p.addend_stride, &p.residual_stride, &p.out_stride})
-        *stride = moe_stride(*stride, p.width);
+    p.in_stride = moe_stride(p.in_stride, p.width);
+    p.addend_stride = moe_stride(p.addend_stride, p.width);
+    p.residual_stride = moe_stride(p.residual_stride, p.width);
+    p.out_stride = moe_stride(p.out_stride, p.width);
     int multiprocessors = 0;
     MOE_TRY(multiprocessor_count(&multiprocessors));
     const int count = int(moe_min(
