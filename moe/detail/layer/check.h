@@ -5,7 +5,7 @@
 #include "../../api/layer.h"
 
 static inline bool moe_layer_width_fits(int32_t width, const moe_expert_weights *reader) {
-    return width > 0 && width <= MOE_MOST_EXPERT_WIDTH && width % moe_format_width_unit(moe_format_of(reader)) == 0;
+    return moe_experts_width_fits(width, moe_format_width_unit(moe_format_of(reader)));
 }
 
 static inline moe_status moe_layer_shape_check(const moe_layer_params *p) {

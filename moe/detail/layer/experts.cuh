@@ -70,18 +70,45 @@ static inline moe_down_params down_params(const moe_up_params &up, const expert_
 }
 
 template <typename T>
-constexpr bool needs_scales = false;
+constexpr bool needs_scales = is_same<T, __half>;
+
+// Projects to f16 that cannot overflow, and leaves in `job.factors` what its rows are still to be multiplied by.
+template <typename Weight>
+static moe_status project_scaled(call &c, projection p, float *scales, rescaling job) {
+    p.out_scales = scales;
+    p.out_encoding = out_encoding::scaled_f16;
+    job.live_rows = p.offsets + p.experts;
+    job.rows = p.out;
+    job.scales = scales;
+    MOE_TRY((project<__half, Weight>(p, c.chip, c.take_launch())));
+    return launch_rescale<__half>(job, c.take_launch());
+}
 
 template <typename T, typename Weight>
 static moe_status run_experts(call &c, const expert_set &set) {
     const moe_up_params params = up_params(c, set);
     projection up = up_projection(params), down = down_projection(down_params(params, set));
     up.expected_rows = down.expected_rows = set.expected_rows;
-    MOE_TRY((project<T, Weight>(up, c.chip, c.take_launch())));
-    return project<T, Weight>(down, c.chip, c.take_launch());
+    if constexpr (!needs_scales<T>) {
+        MOE_TRY((project<T, Weight>(up, c.chip, c.take_launch())));
+        return project<T, Weight>(down, c.chip, c.take_launch());
+    } else {
+        if (set.fp8_tokens) {
+            MOE_TRY((project<T, Weight>(up, c.chip, c.take_launch()))); // codes have scales of their own
+        } else {
+            rescaling by_row = {};
+            by_row.items = set.rows, by_row.width = set.intermediate;
+            down.factors = by_row.factors = c.buffer<float>(c.at.factors);
+            MOE_TRY(project_scaled<Weight>(c, up, c.buffer<float>(c.at.activation_scales), by_row));
+        }
+        rescaling by_slot = {};
+        by_slot.items = set.slots, by_slot.item_to_row = set.slot_to_row, by_slot.width = c.p.hidden;
+        by_slot.weights = set.weights, by_slot.factors = set.scaled_weights;
+        return project_scaled<Weight>(c, down, c.buffer<float>(c.at.result_scales), by_slot);
+    }
 }
 
-// Whether these weights meet quantised tokens in this call.
+// Whether these weights meet quantised tokens in this call. Down has no gate, so any scaling of its allows them.
 template <typename T, typename Weight>
 static moe_status choose_fp8_tokens(const call &c, expert_set &set) {
     if constexpr (is_same<Weight, __nv_fp8_e4m3>)

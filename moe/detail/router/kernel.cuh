@@ -76,12 +76,14 @@ MOE_DEVICE void epilogue(const moe_router_params &p, int first_token, int first_
     const int expert = int(threadIdx.x) % Tile::block_n, tokens = min(Tile::block_m, p.tokens - first_token);
     if (expert >= p.experts - first_expert) return;
     Logit *const logits = static_cast<Logit *>(p.logits) + first_token * p.logits_stride + first_expert + expert;
-    for (int token = int(threadIdx.x) / Tile::block_n; token < tokens; token += block_threads / Tile::block_n) {
+#pragma unroll 4
+    for (int first = 0; first < Tile::block_m; first += block_threads / Tile::block_n) {
+        const int token = first + int(threadIdx.x) / Tile::block_n;
         float sum = bias;
 #pragma unroll
         for (int split = 0; split < Tile::split_k; split++)
             sum = add(sum, smem[(split * Tile::block_m + token) * pitch + expert]);
-        logits[token * p.logits_stride] = from_f32<Logit>(sum);
+        if (token < tokens) logits[token * p.logits_stride] = from_f32<Logit>(sum);
     }
 }
 
