@@ -2,7 +2,7 @@ suites += {'decode': {
     'tests': files('formats.c', 'shapes.c'),
     'references': files('one_launch.c'),
     'instances': [],
-    'uses': ['layer', 'gating'],
+    'uses': ['layer', 'experts', 'gating'],
     'chips': ['80', '89', '90a'],
     'seconds': 8,
 }}

@@ -1,6 +1,6 @@
 #include "instances/experts.h"
 
-#include <moe/experts.cuh>
+#include "instances/projections.cuh"
 
 template <typename T, typename Weight>
 static moe_status scaled(const moe_up_params *p, bool activated, moe_launch launch) {
@@ -27,3 +27,19 @@ experts_instance experts_instance_for(moe_weight_format format, bool f16) {
     default: return f16 ? instance<__half> : instance<bf16>;
     }
 }
+
+template <typename T, typename Weight>
+moe_status linked_project(const moe_detail::projection &p, const moe_detail::chip &chip, moe_launch launch) {
+    return moe_detail::project<T, Weight>(p, chip, launch);
+}
+
+template <typename T>
+moe_status linked_takes_fp8_tokens(const moe_expert_weights &weights, int32_t columns, moe_gate_layout gate,
+                                   const moe_detail::chip &chip, bool *takes) {
+    return moe_detail::takes_fp8_tokens<T>(weights, columns, gate, chip, takes);
+}
+
+#define EXPORT_PROJECT(T, Weight) template decltype(linked_project<T, Weight>) linked_project<T, Weight>;
+#define EXPORT_QUESTION(T) template decltype(linked_takes_fp8_tokens<T>) linked_takes_fp8_tokens<T>;
+EACH_LINKED_PROJECTION(EXPORT_PROJECT)
+EACH_LINKED_TYPE(EXPORT_QUESTION)

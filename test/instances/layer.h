@@ -8,6 +8,11 @@ enum { LAYER_MOST_EXPERTS = 2048 };
 MOE_DECLARE(layer_bf16, layer);
 MOE_DECLARE(layer_f16, layer);
 MOE_DECLARE(layer_bf16_fp8, layer);
+MOE_DECLARE(layer_f16_fp8, layer);
+MOE_DECLARE(layer_bf16_mxfp4, layer); /* its shared expert is 16-bit */
+MOE_DECLARE(layer_bf16_nvfp4, layer);
+MOE_DECLARE(layer_f16_int4, layer); /* so is this one's */
+MOE_DECLARE(layer_bf16_int8, layer);
 
 MOE_DECLARE(routed_layer_bf16, routed_layer);
 MOE_DECLARE(routed_layer_bf16_fp8, routed_layer); /* int64_t ids */

@@ -10,8 +10,13 @@
 
 const layer_instance layer_instances[] = {
     [LAYER_BF16] = {BF16, MOE_FORMAT_16_BIT, MOE_FORMAT_16_BIT, layer_bf16, routed_layer_bf16, sizeof(int32_t)},
-    [LAYER_F16] = {F16, MOE_FORMAT_16_BIT, MOE_FORMAT_16_BIT, layer_f16},
+    [LAYER_F16] = {F16, MOE_FORMAT_16_BIT, MOE_FORMAT_16_BIT, .gated = layer_f16},
     [LAYER_FP8] = {BF16, MOE_FORMAT_FP8, MOE_FORMAT_FP8, layer_bf16_fp8, routed_layer_bf16_fp8, sizeof(int64_t)},
+    [LAYER_F16_FP8] = {F16, MOE_FORMAT_FP8, MOE_FORMAT_FP8, .gated = layer_f16_fp8},
+    [LAYER_MXFP4] = {BF16, MOE_FORMAT_MXFP4, MOE_FORMAT_16_BIT, .gated = layer_bf16_mxfp4},
+    [LAYER_NVFP4] = {BF16, MOE_FORMAT_NVFP4, MOE_FORMAT_NVFP4, .gated = layer_bf16_nvfp4},
+    [LAYER_F16_INT4] = {F16, MOE_FORMAT_INT4, MOE_FORMAT_16_BIT, .gated = layer_f16_int4},
+    [LAYER_INT8] = {BF16, MOE_FORMAT_INT8, MOE_FORMAT_INT8, .gated = layer_bf16_int8},
 };
 
 void shrink_chip(void) { setenv("MOE_EMULATE_SMS", "3", 1); }
@@ -68,6 +73,7 @@ static void make_weights(layer_fixture *layer) {
     const int experts = moe_gating_id_count(&p->gating);
     weights_recipe recipe = c->recipe;
     recipe.format = instance->format, recipe.bias = c->bias;
+    if (moe_format_is_integer(recipe.format) && !recipe.scale_type) recipe.scale_type = MOE_WEIGHT_SCALE_F16;
     p->up = random_weights(recipe, up_shape(layer, experts, c->intermediate));
     p->down = random_weights(recipe, down_shape(layer, experts, c->intermediate));
 
@@ -238,17 +244,20 @@ moe_routed_layer_params routed_params(const layer_fixture *layer) {
 }
 
 /* The manual's rule. */
-static bool meets_fp8_tokens(const moe_layer_params *p, const moe_expert_weights *up) {
+static bool meets_fp8_tokens(const moe_layer_params *p, const moe_expert_weights *up, int intermediate) {
+    const moe_gate_layout gate = p->activation.gate;
+    const bool blocks_mix_gate_and_up = up->fp8_scaling == MOE_FP8_FUSED_BLOCK && gate != MOE_GATE_NONE &&
+                                        (gate == MOE_GATE_INTERLEAVED || intermediate % 128);
     return moe_format_of(up) == MOE_FORMAT_FP8 && !p->weight_only && chip_architecture() >= 89 &&
-           (p->gating.tokens > 8 || p->batch_invariant);
+           (p->gating.tokens > 8 || p->batch_invariant) && !blocks_mix_gate_and_up;
 }
 
 layer_reference reference_of(const layer_fixture *layer) {
     moe_layer_params p = layer->host;
     const size_t bytes = sizeof(double) * p.gating.tokens * p.hidden;
-    const bool fp8_tokens = meets_fp8_tokens(&p, &p.up);
+    const bool fp8_tokens = meets_fp8_tokens(&p, &p.up, p.intermediate);
     const layer_arithmetic arithmetic = {layer_type(&layer->is), fp8_tokens,
-                                         fp8_tokens && meets_fp8_tokens(&p, &p.shared.up)};
+                                         fp8_tokens && meets_fp8_tokens(&p, &p.shared.up, p.shared.intermediate)};
     p.gating = routing_of(p, arithmetic.type);
     const layer_reference want = {p.gating.ids, p.gating.weights, host_zeros(bytes), host_zeros(bytes)};
     reference_layer(&p, arithmetic, want.values, want.bounds);

@@ -7,7 +7,17 @@
 #include "support/weights.h"
 
 /* The instantiations. T is bf16 unless the name says f16. */
-typedef enum layer_precision { LAYER_BF16, LAYER_F16, LAYER_FP8, LAYER_PRECISIONS } layer_precision;
+typedef enum layer_precision {
+    LAYER_BF16,
+    LAYER_F16,
+    LAYER_FP8,
+    LAYER_F16_FP8,
+    LAYER_MXFP4,
+    LAYER_NVFP4,
+    LAYER_F16_INT4,
+    LAYER_INT8,
+    LAYER_PRECISIONS,
+} layer_precision;
 
 typedef moe_status layer_launcher(const moe_layer_params *, moe_launch);
 

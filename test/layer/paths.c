@@ -14,14 +14,27 @@ Test(paths, a_step_is_launched_only_when_it_is_needed) {
         const layer_instance *instance = &layer_instances[precision];
         layer_case c = small_layer(precision, 20, 8, 2);
         c.residual = true, c.weight_only = true;
-        const int rescales = 0 * instance->type;
+        const int rescales = instance->type == F16 ? 2 : 0;
         const capture plain = check_layer(c);
-        expect(plain.launches <= 5 + rescales, "%d launches", plain.launches);
+        expect(plain.launches == 5 + rescales, "%d launches", plain.launches);
         expect(launched(&plain, "rescale") == (rescales > 0), "only f16 needs scales");
 
         c.router = ROUTER_16_BIT, c.shared.intermediate = 96, c.shared.gate = true;
         const capture block = check_layer(c);
         expect(block.launches == plain.launches + 4 + rescales, "%d launches for a whole block", block.launches);
+    }
+}
+
+/* The reference follows the same rule, and tells the two apart. */
+Test(paths, fp8_weights_meet_quantised_tokens_in_large_batches_where_the_chip_can) {
+    for (int i = 0; i < 16; i++) {
+        layer_case c = small_layer(i % 2 ? LAYER_FP8 : LAYER_F16_FP8, i < 12 ? 9 : 8, 4, 2);
+        c.hidden = 136, c.intermediate = 40, c.shared.intermediate = 24; /* rows end inside a vector */
+        c.recipe.fp8_scaling = i / 2 % 4, c.weight_only = i / 4 == 2, c.batch_invariant = i >= 14;
+        const bool wanted = !c.weight_only && (c.gating.tokens > 8 || c.batch_invariant);
+        const bool possible = chip_architecture() >= 89 && c.recipe.fp8_scaling != MOE_FP8_FUSED_BLOCK;
+        const capture captured = check_layer(c);
+        expect(launched(&captured, "quant") == (wanted && possible), "the wrong tokens");
     }
 }
 
@@ -59,7 +72,7 @@ Test(paths, finished_and_padding_tokens_skip_the_shared_expert) {
 }
 
 Test(paths, one_token_at_position_200_of_300_has_the_bits_it_has_alone) {
-    for (layer_precision precision = LAYER_BF16; precision <= LAYER_FP8; precision++) {
+    for (layer_precision precision = LAYER_BF16; precision <= LAYER_F16_FP8; precision++) {
         layer_case c = small_layer(precision, 300, 8, 2);
         c.hidden = 144, c.batch_invariant = true, c.router = ROUTER_16_BIT, c.shared.intermediate = 16,
         c.shared.gate = true;
@@ -112,7 +125,6 @@ UNDER_SEVERAL_SCHEDULES(random_layers) {
     for (int seed = first_seed; seed < first_seed + 16; seed++) {
         random_seed(seed);
         layer_case c = random_layer(seed % LAYER_PRECISIONS, random_between(6, one_in(4) ? 150 : 30));
-        if (c.precision == LAYER_FP8) continue;
         check_layer(c);
     }
 }

@@ -111,19 +111,25 @@ static void quantise_row(estimate *row, int width) {
 typedef struct matrix {
     int out, in;
     double *weights, *bias;
-    double rounding, sum_error; /* relative: of a widened weight, and of a sum against its terms' magnitudes */
-    bool has_zero_point;        /* a weight is then a difference, and is no more exact than a typical one */
+    double sum_error;    /* against the sum of the terms' magnitudes */
+    int group;           /* of weights that share a scale */
+    double rounding;     /* quantised weights meet 16-bit inputs in bf16: a scale rounds, and so does each weight */
+    bool rounds_inputs;  /* and each input, if it is f16 */
+    bool has_zero_point; /* a weight is then a difference, and is no more exact than a typical one */
 } matrix;
 
 static matrix read_matrix(const moe_expert_weights *w, weights_shape shape, int expert, bool fp8_tokens) {
-    const moe_weight_format format = weights_layout_of(w, shape).format;
-    const matrix m = {shape.out,
-                      shape.in,
-                      zeros((int64_t)shape.out * shape.in, sizeof(double)),
-                      zeros(shape.out, sizeof(double)),
-                      format == MOE_FORMAT_16_BIT || fp8_tokens ? 0 : number_rounding_error(shape.type),
-                      fp8_tokens ? 0x1p-11 : 0x1p-18,
-                      w->shifts || w->zeros};
+    const weights_layout layout = weights_layout_of(w, shape);
+    const bool widened = layout.format != MOE_FORMAT_16_BIT && !fp8_tokens;
+    const matrix m = {.out = shape.out,
+                      .in = shape.in,
+                      .weights = zeros((int64_t)shape.out * shape.in, sizeof(double)),
+                      .bias = zeros(shape.out, sizeof(double)),
+                      .sum_error = fp8_tokens ? 0x1p-11 : 0x1p-18,
+                      .group = widened ? (int)layout.group : shape.in,
+                      .rounding = widened ? number_rounding_error(BF16) : 0,
+                      .rounds_inputs = widened && shape.type == F16,
+                      .has_zero_point = w->shifts || w->zeros};
     for (int row = 0; row < m.out; row++) {
         reference_weight_row(w, shape, expert, row, m.weights + (int64_t)row * m.in);
         m.bias[row] = reference_bias(w, shape, expert, row);
@@ -142,10 +148,17 @@ static void project(const matrix *m, double factor, const estimate *in, estimate
         double typical = 0, size = 0;
         for (int i = 0; i < m->in && m->has_zero_point; i++) typical += fabs(weights[i]) / m->in;
         estimate sum = {0};
-        for (int i = 0; i < m->in; i++) {
-            add_multiple(&sum, weights[i], in[i]);
-            add_error(&sum, m->rounding * (fabs(weights[i]) + typical) * fabs(in[i].value));
-            size += fabs(weights[i] * in[i].value);
+        for (int first = 0; first < m->in; first += m->group) {
+            const double before = sum.value;
+            double inputs = 0;
+            for (int i = first; i < moe_min(first + m->group, m->in); i++) {
+                add_multiple(&sum, weights[i], in[i]);
+                add_error(&sum, m->rounding * (fabs(weights[i]) + typical) * fabs(in[i].value));
+                if (m->rounds_inputs) add_error(&sum, m->rounding * fabs(weights[i] * in[i].value));
+                size += fabs(weights[i] * in[i].value);
+                inputs += in[i].value;
+            }
+            add_error(&sum, m->rounding * (fabs(sum.value - before) + typical * fabs(inputs)));
         }
         add_error(&sum, m->sum_error * size);
         out[row] = (estimate){m->bias[row], 0, 0};

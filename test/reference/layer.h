@@ -19,6 +19,6 @@ typedef struct layer_arithmetic {
 } layer_arithmetic;
 
 /* From that routing to `values` [tokens, hidden]. A right result lies within `bounds` of them: they allow for f32 sums,
- * and for one rounding to T of each activation, each expert's result, the output, and each quantised weight. Many
- * independent roundings are held to seven deviations, where that is less than their worst case. */
+ * for one rounding to T of each activation, each expert's result and the output, and for quantised weights meeting
+ * 16-bit inputs in bf16. Many independent roundings are held to seven deviations, if their worst case is more. */
 void reference_layer(const moe_layer_params *p, layer_arithmetic arithmetic, double *values, double *bounds);
