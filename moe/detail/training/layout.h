@@ -82,7 +82,8 @@ static inline size_t moe_layer_backward_workspace_bytes(const moe_layer_forward_
 /* The layer's own, and then the capacity's. */
 static inline size_t moe_layer_forward_workspace_bytes(const moe_layer_forward_params *p) {
     if (!moe_training_shape_fits(p)) return 0;
-    const size_t gated = moe_layer_lay_out(&p->layer, false).end, routed = moe_layer_lay_out(&p->layer, true).end;
+    const size_t gated = moe_layer_bytes_for_shape(&p->layer, false),
+                 routed = moe_layer_bytes_for_shape(&p->layer, true);
     return (gated > routed ? gated : routed) + moe_training_capacity(p).workspace_bytes;
 }
 
