@@ -137,13 +137,6 @@ static inline bool moe_meets_earlier(const moe_span *spans, int index) {
     return false;
 }
 
-/* Adds a buffer to a layout that ends at `end`, and returns where it starts. */
-static inline size_t moe_reserve(size_t *end, int64_t bytes) {
-    const size_t start = *end;
-    *end += (size_t)moe_round_up(bytes, 128);
-    return start;
-}
-
 static inline bool moe_is_16_bit_matrix(const void *data, int64_t rows, int64_t stride, int64_t width) {
     return data && moe_is_aligned(data, 16) && moe_rows_are_vectors(rows, stride, width, 16);
 }

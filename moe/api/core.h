@@ -82,6 +82,13 @@ MOE_INLINE int64_t moe_extent(int64_t rows, int64_t stride, int64_t width) {
     return rows > 0 ? (rows - 1) * moe_stride(stride, width) + width : 0;
 }
 
+/* Adds a buffer to a layout that ends at `end`, and returns where it starts. */
+static inline size_t moe_reserve(size_t *end, int64_t bytes) {
+    const size_t start = *end;
+    *end += (size_t)moe_round_up(bytes, 128);
+    return start;
+}
+
 /* Whether two buffers share a byte. A null one shares none. */
 MOE_INLINE bool moe_overlap(const void *a, int64_t a_bytes, const void *b, int64_t b_bytes) {
     return a && b && a_bytes > 0 && b_bytes > 0 &&

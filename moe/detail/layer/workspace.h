@@ -22,12 +22,6 @@ typedef struct moe_layer_layout {
     size_t end;
 } moe_layer_layout;
 
-static inline size_t moe_layer_reserve(size_t *end, int64_t bytes) {
-    const size_t start = *end;
-    *end += (size_t)moe_round_up(bytes, 128);
-    return start;
-}
-
 /* Of a row of FP8 codes: rows start on 16 bytes. */
 static inline int64_t moe_layer_code_stride(int32_t width) { return moe_round_up(width, 16); }
 
@@ -60,31 +54,31 @@ static inline moe_layer_layout moe_layer_lay_out(const moe_layer_params *p, bool
     moe_layer_layout at;
     size_t end = 0;
     at.rows = (int32_t)rows;
-    at.ids = moe_layer_reserve(&end, slots * (routed ? 8 : 4));
-    at.weights = moe_layer_reserve(&end, slots * 4);
-    at.offsets = moe_layer_reserve(&end, (plan.experts + 1) * (int64_t)4);
-    at.tile_counter = moe_layer_reserve(&end, 4);
-    at.slot_to_row = moe_layer_reserve(&end, slots * 4);
-    at.activations = moe_layer_reserve(&end, moe_max(rows * p->intermediate, shared_rows * p->shared.intermediate) * 2);
-    at.activation_scales = moe_layer_reserve(&end, moe_max(moe_layer_scale_bytes(rows, p->intermediate),
-                                                           moe_layer_scale_bytes(shared_rows, p->shared.intermediate)));
-    at.result_scales = moe_layer_reserve(&end, moe_layer_scale_bytes(rows, p->hidden));
-    at.factors = moe_layer_reserve(&end, slots * 4);
-    at.shared_results = moe_layer_reserve(&end, shared_rows * p->hidden * 2);
-    at.shared_factors = moe_layer_reserve(&end, shared_rows * 4);
-    at.residual = moe_layer_reserve(&end, p->residual && gating->expert_map ? tokens * p->hidden * 2 : 0);
+    at.ids = moe_reserve(&end, slots * (routed ? 8 : 4));
+    at.weights = moe_reserve(&end, slots * 4);
+    at.offsets = moe_reserve(&end, (plan.experts + 1) * (int64_t)4);
+    at.tile_counter = moe_reserve(&end, 4);
+    at.slot_to_row = moe_reserve(&end, slots * 4);
+    at.activations = moe_reserve(&end, moe_max(rows * p->intermediate, shared_rows * p->shared.intermediate) * 2);
+    at.activation_scales = moe_reserve(&end, moe_max(moe_layer_scale_bytes(rows, p->intermediate),
+                                                     moe_layer_scale_bytes(shared_rows, p->shared.intermediate)));
+    at.result_scales = moe_reserve(&end, moe_layer_scale_bytes(rows, p->hidden));
+    at.factors = moe_reserve(&end, slots * 4);
+    at.shared_results = moe_reserve(&end, shared_rows * p->hidden * 2);
+    at.shared_factors = moe_reserve(&end, shared_rows * 4);
+    at.residual = moe_reserve(&end, p->residual && gating->expert_map ? tokens * p->hidden * 2 : 0);
 
     at.end = end;
-    at.results = moe_layer_reserve(&at.end, rows * p->hidden * 2);
-    at.logits = moe_layer_reserve(&end, routed ? 0 : tokens * gating->experts * 4);
-    at.row_to_token = moe_layer_reserve(&end, rows * 4);
-    at.row_to_slot = moe_layer_reserve(&end, p->weight_input ? rows * 4 : 0);
-    at.shared_offsets = moe_layer_reserve(&end, shared_rows ? 8 : 0);
-    at.shared_row_to_token = moe_layer_reserve(&end, shared_rows * 4);
-    at.token_codes = moe_layer_reserve(&end, coded_tokens * moe_layer_code_stride(p->hidden));
-    at.token_scales = moe_layer_reserve(&end, moe_layer_scale_bytes(coded_tokens, p->hidden));
+    at.results = moe_reserve(&at.end, rows * p->hidden * 2);
+    at.logits = moe_reserve(&end, routed ? 0 : tokens * gating->experts * 4);
+    at.row_to_token = moe_reserve(&end, rows * 4);
+    at.row_to_slot = moe_reserve(&end, p->weight_input ? rows * 4 : 0);
+    at.shared_offsets = moe_reserve(&end, shared_rows ? 8 : 0);
+    at.shared_row_to_token = moe_reserve(&end, shared_rows * 4);
+    at.token_codes = moe_reserve(&end, coded_tokens * moe_layer_code_stride(p->hidden));
+    at.token_scales = moe_reserve(&end, moe_layer_scale_bytes(coded_tokens, p->hidden));
     at.plan_workspace_bytes = moe_plan_workspace_bytes(&plan);
-    at.plan_workspace = moe_layer_reserve(&end, (int64_t)at.plan_workspace_bytes);
+    at.plan_workspace = moe_reserve(&end, (int64_t)at.plan_workspace_bytes);
     if (end > at.end) at.end = end;
     return at;
 }
