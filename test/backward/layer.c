@@ -49,6 +49,32 @@ Test(training, a_range_with_shared_experts_and_a_capacity) {
     }
 }
 
+/* The whole layer, and then two ranks. The first has fewer experts than a token has slots. */
+Test(training, the_ranks_shares_add_up_to_one_ranks_gradients) {
+    enum { TOKENS = 12, EXPERTS = 4, COUNT = TOKENS * EXPERTS };
+    const int firsts[] = {0, 0, 1}, locals[] = {4, 1, 3};
+    training_case c = small(LAYER_F16, TOKENS, EXPERTS, 3);
+    c.frozen = UP_GRADS | DOWN_GRADS | BIAS_GRADS, c.layer.bias = false;
+    training t = make_training(c);
+    const moe_layer_params whole = t.device.forward.layer;
+    const float *grads[3];
+    t.device.logit_grads = device_poisoned(COUNT * sizeof(float)), t.device.logit_grads_stride = 0;
+    for (int rank = 0; rank < 3; rank++) {
+        moe_layer_params *p = &t.device.forward.layer;
+        const int64_t up = moe_stride(whole.up.expert_stride, 48 * moe_stride(whole.up.row_stride, 40));
+        const int64_t down = moe_stride(whole.down.expert_stride, 40 * moe_stride(whole.down.row_stride, 24));
+        p->gating.first_expert = firsts[rank], p->gating.local_experts = locals[rank];
+        p->up.data = (const uint16_t *)whole.up.data + firsts[rank] * up;
+        p->down.data = (const uint16_t *)whole.down.data + firsts[rank] * down;
+        t.device.forward.saved = device_unwritten(t.device.forward.saved_bytes);
+        train(&t, default_launch);
+        grads[rank] = to_host(t.device.logit_grads, COUNT * sizeof(float));
+    }
+    for (int i = 0; i < COUNT; i++)
+        expect(is_close(grads[1][i] + grads[2][i], grads[0][i], 1e-5), "logit %d: %g + %g is not %g", i, grads[1][i],
+               grads[2][i], grads[0][i]);
+}
+
 Test(training, a_map_skipped_tokens_and_capped_logits) {
     training_case c = small(LAYER_F16, 12, 4, 2);
     c.layer.gating.expert_map = (int32_t[]){1, -1, 0, -1}, c.layer.gating.local_experts = 2;

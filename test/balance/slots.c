@@ -61,6 +61,12 @@ static double random_weight(bool ties) {
     return ties ? random_between(-1, 2) : random_normal();
 }
 
+static void *ids_of_size(size_t size, int32_t *ids, int count) {
+    int64_t *wide = host_zeros(count * sizeof *wide);
+    for (int i = 0; i < count; i++) wide[i] = ids[i];
+    return size == sizeof *wide ? (void *)wide : ids;
+}
+
 UNDER_SEVERAL_SCHEDULES(capacity) {
     for (int seed = first_seed; seed < first_seed + 10; seed++) {
         random_seed(seed);
@@ -79,14 +85,15 @@ UNDER_SEVERAL_SCHEDULES(capacity) {
             values[slot] = number_load(type, weights, place);
         }
         moe_capacity_params p = {tokens, experts, top_k, random_between(1, slots / 3), .stride = stride};
-        p.ids = to_device(ids, tokens * stride * 4);
+        const size_t id_size = type == F32 ? 4 : 8, id_bytes = tokens * stride * id_size;
+        p.ids = to_device(ids_of_size(id_size, ids, tokens * stride), id_bytes);
         p.weights = to_device(weights, tokens * stride * number_size(type));
         p.workspace = device_unwritten(p.workspace_bytes = moe_capacity_workspace_bytes(&p));
         expect_ok((type == F32 ? capacity_f32 : capacity_bf16)(&p, default_launch));
 
         reference_capacity(kept, values, slots, experts, p.capacity);
         for (int slot = 0; slot < slots; slot++) ids[slot / top_k * stride + slot % top_k] = kept[slot];
-        expect_same_bytes(to_host(p.ids, tokens * stride * 4), ids, tokens * stride * 4);
+        expect_same_bytes(to_host(p.ids, id_bytes), ids_of_size(id_size, ids, tokens * stride), id_bytes);
         release_buffers();
     }
 }

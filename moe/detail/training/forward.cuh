@@ -12,7 +12,7 @@ static inline moe_status prepare_call(const moe_layer_forward_params &p, bool ro
     c->at = moe_layer_lay_out(&p.layer, routed);
     if (p.saved) {
         const saved_buffers saved = saved_buffers_of(p);
-        c->at.rows = saved.rows;
+        c->at.rows = int32_t(moe_min(c->at.rows, saved.rows));
         c->kept = {saved.offsets, saved.slot_to_row, saved.row_to_token, saved.row_to_slot, saved.pre_activation};
     }
     return query_chip(&c->chip);
