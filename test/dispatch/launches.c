@@ -65,8 +65,12 @@ Test(launches, graphs_of_different_sizes_share_a_workspace) {
 Test(launches, a_few_tokens_are_moved_by_the_whole_chip) {
     struct cudaDeviceProp chip;
     expect_cuda(cudaGetDeviceProperties(&chip, 0));
-    const dispatch_call call = make_call((dispatch_case){
-        .instance = MOE_DISPATCH_PERMUTE, .gating = {.tokens = 13, .experts = 8, .top_k = 8}, .width = 7168});
+    const dispatch_call call = make_call(
+        (dispatch_case){.instance = MOE_DISPATCH_PERMUTE,
+                        .gating = {.tokens = moe_min(chip.multiProcessorCount / 8, MOE_DISPATCH_ONE_LAUNCH_TOKENS),
+                                   .experts = 8,
+                                   .top_k = 8},
+                        .width = 7168});
     const capture graph = capture_call(&call, 0);
     const int blocks = blocks_launched(&graph, "one_launch_kernel");
     cr_assert(blocks <= chip.multiProcessorCount && 4 * blocks >= 3 * chip.multiProcessorCount, "%d blocks", blocks);

@@ -102,9 +102,11 @@ static inline bool fits_one_launch(const gating::job &gate, const plan::job &j) 
 template <typename Logit, int MaxExperts, typename Weight, typename Id, typename Mover>
 static moe_status launch_at_once(const gating::job &gate, const plan::job &j, const Mover &mover, int movers,
                                  bool permutes, moe_launch launch) {
+    int multiprocessors = 0;
+    MOE_TRY(multiprocessor_count(&multiprocessors));
     const int warps = movers ? MOE_DISPATCH_ONE_LAUNCH_TOKENS : int(moe_max(j.p.tokens, plan::rank_warps));
     const int64_t rankers = moe_ceil_div(plan::count_items(j), warps);
-    const grid_shape grid = {moe_max(moe_min(movers + rankers, MOE_DISPATCH_ONE_LAUNCH_SLOTS), rankers),
+    const grid_shape grid = {moe_max(moe_min(movers + rankers, multiprocessors), moe_max(movers, rankers)),
                              warps * warp_size, warps * sizeof(uint32_t) * warp_words(gate, j)};
     return launch_kernel(one_launch_kernel<Logit, MaxExperts, Weight, Id, Mover>, grid, launch, gate, j,
                          block_roles{unsigned(movers), unsigned(rankers), permutes, plan::is_plain(j)}, mover);
