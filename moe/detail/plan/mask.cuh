@@ -20,7 +20,7 @@ struct mask_source {
         const uint8_t *byte = p.mask + first * p.mask_token_stride + expert * p.mask_expert_stride;
         uint32_t bytes[chunk_tokens], bits = 0;
 #pragma unroll
-        for (uint32_t i = 0; i < chunk_tokens; i++) bytes[i] = i < tokens ? byte[i * p.mask_token_stride] : 0;
+        for (uint32_t i = 0; i < chunk_tokens; i++, byte += p.mask_token_stride) bytes[i] = i < tokens ? *byte : 0;
 #pragma unroll
         for (uint32_t i = 0; i < chunk_tokens; i++) bits |= bytes[i] ? 1U << i : 0;
         return bits;
