@@ -82,6 +82,10 @@ foreach name, suite : suites
 
     program = executable(name + '_test', suite['tests'], link_with: own, link_language: 'cpp', dependencies: support,
                          build_by_default: false)
+    in_one_process = executable(name + '_in_one_process', 'support/one_process.c', objects: program.extract_all_objects(recursive: false),
+                                link_with: own, link_language: 'cpp', c_args: '-D_GNU_SOURCE', export_dynamic: true,
+                                link_args: '-Wl,--wrap=criterion_abort_test,--wrap=criterion_skip_test',
+                                dependencies: [support, dependency('dl')], build_by_default: false)
     programs = suite.get('programs', [])
     foreach linked, sources : suite.get('linked', {})
         programs += executable(linked, sources, link_with: own, cuda_args: gencode, dependencies: support,
@@ -100,7 +104,10 @@ foreach name, suite : suites
             settings.set('LD_PRELOAD', 'libcudart.so')
             settings.set('MOE_EMULATE', code)
         endif
-        test(name + '@' + code, program, args: ['--jobs=2', '--color=never'], suite: chips, env: settings,
+        # Each test has its own settings for the emulator, and so its own process. One suite rehearses the GPU's way.
+        together = not emulated or (name == 'conformance' and code == '80')
+        test(name + '@' + code, together ? in_one_process : program, suite: chips, env: settings,
+             args: ['--color=never', together ? '--filter=one_process/*' : '--jobs=2'],
              depends: [emulated ? emulator : [], programs],
              priority: suite.get('seconds', 0), timeout: 900)
     endforeach

@@ -6,10 +6,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-static char folder[] = "/tmp/moe-examples-XXXXXX";
+static char folder[32];
 
 void enter_scratch_folder(void) {
     expect(getenv("CASES"), "CASES is not set: run this suite through scripts/test");
+    snprintf(folder, sizeof folder, "/tmp/moe-examples-XXXXXX");
     expect(mkdtemp(folder) && !chdir(folder), "cannot make %s", folder);
     expect_command(0, "", "cp -r \"$CASES/small\" case && chmod -R u+w case");
 }
