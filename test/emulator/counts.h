@@ -16,6 +16,7 @@ typedef struct {
 
 typedef struct {
     const char *kernel; /* mangled; valid until the process ends */
+    const char *ptx;    /* of its module; likewise */
     unsigned grid[3], block[3];
     size_t shared_bytes;   /* static and dynamic */
     uint64_t instructions; /* PTX instructions, each counted once a warp */
@@ -25,7 +26,7 @@ typedef struct {
     uint64_t mmas;           /* tensor-core instructions, each counted once a warp */
     uint64_t blocks_reading; /* blocks that read global memory */
     uint64_t blocks_with_mma;
-    uint64_t longest_warp;    /* the most instructions of any one warp */
+    uint64_t longest_warp;    /* the most instructions of any one warp, spinning aside */
     uint64_t dependent_trips; /* the most trips to global memory that a warp waits for, one after another */
 } moe_launch_counts;
 

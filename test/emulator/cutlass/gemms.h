@@ -3,7 +3,8 @@
 
 #include <moe/api/core.h>
 
-/* out[m, n] in bf16 is the sum over k of a[m, k] * b[n, k]. Everything is dense and row-major. */
+/* out[m, n] in bf16 is the sum over k of a[m, k] * b[n, k]. Everything is dense and row-major, but that
+ * hopper_bf16 takes a and b transposed. */
 typedef struct witness_gemm {
     const void *a, *b;
     void *out;

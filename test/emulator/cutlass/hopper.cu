@@ -34,16 +34,21 @@ struct specialised {
         a.mainloop.ptr_A = static_cast<const Element *>(g->a);
         a.mainloop.ptr_B = static_cast<const Element *>(g->b);
         a.epilogue.ptr_D = static_cast<Out *>(g->out);
-        get<0>(a.mainloop.dA) = g->k;
-        get<0>(a.mainloop.dB) = g->k;
+        if constexpr (is_same_v<LayoutA, Columns>) {
+            get<1>(a.mainloop.dA) = g->m;
+            get<1>(a.mainloop.dB) = g->n;
+        } else {
+            get<0>(a.mainloop.dA) = g->k;
+            get<0>(a.mainloop.dB) = g->k;
+        }
         get<0>(a.epilogue.dD) = g->n;
         return a;
     }
 };
 
-// Two warpgroups that take turns on tiles of their own.
+// Two warpgroups that take turns on tiles of their own. Both operands are MN-major, so wgmma transposes them.
 int witness_hopper_bf16(const witness_gemm *gemm) {
-    using Witness = specialised<cutlass::bfloat16_t, Rows, Columns, Shape<_128, _128, _64>,
+    using Witness = specialised<cutlass::bfloat16_t, Columns, Rows, Shape<_128, _128, _64>,
                                 cutlass::gemm::KernelTmaWarpSpecializedPingpong, cutlass::epilogue::TmaWarpSpecialized>;
     return int(Witness::Gemm()(Witness::arguments(gemm)));
 }

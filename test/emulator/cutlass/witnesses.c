@@ -26,6 +26,12 @@ static void *to_device_as(number_type type, const float *values, int count) {
     return to_device(stored, count * number_size(type));
 }
 
+static const float *transposed(const float *values, int rows, int width) {
+    float *turned = host_zeros((size_t)rows * width * sizeof *turned);
+    for (int i = 0; i < rows * width; i++) turned[i % width * rows + i / width] = values[i];
+    return turned;
+}
+
 static void check_witness(int (*witness)(const witness_gemm *), number_type type, bool scaled, int m, int n, int k) {
     setenv("MOE_EMULATE_SMS", "2", 0); /* so that a persistent block has several tiles */
     const int blocks = (int)moe_ceil_div(k, BLOCK), column_blocks = (int)moe_ceil_div(n, BLOCK);
@@ -33,8 +39,9 @@ static void check_witness(int (*witness)(const witness_gemm *), number_type type
     const float *a_scales = random_scales(blocks * m, scaled),
                 *b_scales = random_scales(blocks * column_blocks, scaled);
     const size_t out_bytes = number_size(BF16) * m * n;
-    const witness_gemm gemm = {.a = to_device_as(type, a, m * k),
-                               .b = to_device_as(type, b, n * k),
+    const bool turns = witness == witness_hopper_bf16;
+    const witness_gemm gemm = {.a = to_device_as(type, turns ? transposed(a, m, k) : a, m * k),
+                               .b = to_device_as(type, turns ? transposed(b, n, k) : b, n * k),
                                .out = device_poisoned(out_bytes),
                                .m = m,
                                .n = n,
@@ -61,5 +68,5 @@ static void check_witness(int (*witness)(const witness_gemm *), number_type type
  * shared memory that nothing wrote, and discard the results. */
 Test(cutlass, ampere_bf16) { check_witness(witness_ampere_bf16, BF16, false, 128, 192, 264); }
 Test(cutlass, ada_e4m3) { check_witness(witness_ada_e4m3, E4M3, false, 128, 192, 528); }
-Test(cutlass, hopper_bf16) { check_witness(witness_hopper_bf16, BF16, false, 300, 264, 520); }
+Test(cutlass, hopper_bf16) { check_witness(witness_hopper_bf16, BF16, false, 304, 264, 520); }
 Test(cutlass, hopper_block_e4m3) { check_witness(witness_hopper_e4m3, E4M3, true, 260, 256, 1024); }

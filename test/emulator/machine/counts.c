@@ -84,6 +84,7 @@ void record_counts(Launch *launch) {
     moe_launch_counts *counts = APPEND(records);
     *counts = launch->counts;
     counts->kernel = program->name;
+    counts->ptx = program->module->text;
     memcpy(counts->grid, launch->grid, sizeof counts->grid);
     memcpy(counts->block, launch->block, sizeof counts->block);
     counts->shared_bytes = program->shared_bytes + launch->dynamic_bytes;

@@ -79,7 +79,7 @@ struct Warp {
     bool has_fenced, has_unpublished_fence, has_lane_seen;
     Lanes lane_seen[LANES]; /* [a][b]: lane a has seen what lane b did before this time */
 
-    uint64_t executed;
+    uint64_t executed, executed_at_last_loop;
     Trips trips;
 
     LIST(PendingCopy) copies;

@@ -2,7 +2,7 @@
 #include "machine/registers.h"
 
 /* A loop yields after this many rounds. One that polls uses its budget up in a few. */
-enum { LOOP_BUDGET = 1 << 16, POLL_COST = LOOP_BUDGET / 4 };
+enum { LOOP_BUDGET = 1 << 16, POLL_COST = LOOP_BUDGET / 4, LONGEST_SPIN = 16 };
 
 typedef struct {
     uint32_t resting; /* lanes that are blocked or have yielded, for the rest of this turn */
@@ -124,6 +124,10 @@ static bool loop_yields(Warp *warp) {
     Launch *launch = warp->block->launch;
     const bool polled = warp->polled;
     warp->polled = false;
+    /* How long a warp spins is the schedule's doing, and no part of its work. */
+    if (polled && warp->executed - warp->executed_at_last_loop <= LONGEST_SPIN)
+        warp->executed = warp->executed_at_last_loop;
+    warp->executed_at_last_loop = warp->executed;
     warp->loop_budget += polled ? POLL_COST : 1;
     if (warp->loop_budget < LOOP_BUDGET) return false;
     warp->loop_budget = 0;
