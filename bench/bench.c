@@ -6,6 +6,7 @@
 
 #include <math.h>
 #include <stdio.h>
+#include <unistd.h>
 
 static options asked;
 static result ours;
@@ -14,13 +15,14 @@ static double copy_bytes_per_us, gemm_flops_per_us;
 static void find_share(result *r) {
     if (r->timing.median <= 0) return;
     const double of_copy = copy_bytes_per_us > 0 ? (double)r->bytes_needed / copy_bytes_per_us : 0;
-    const double of_gemm = gemm_flops_per_us > 0 ? flops_of(r->of) / gemm_flops_per_us : 0;
-    r->share = fmax(of_copy, of_gemm) / r->timing.median;
+    const double rate = gemm_flops_per_us * (is_fp8(r->of) ? 2 : 1), of_gemm = rate > 0 ? flops_of(r->of) / rate : 0;
+    r->floor_us = fmax(of_copy, of_gemm);
+    r->share = r->floor_us / r->timing.median;
 }
 
 void report_peer(const char *name, const char *note, void (*replay)(void), int calls) {
     result peer = {.of = ours.of, .implementation = name, .note = note, .bytes_needed = ours.bytes_needed};
-    if (replay) peer.timing = time_replays(replay, calls);
+    if (replay) peer.timing = time_replays(ours.of, replay, calls);
     peer.timing.copies = ours.timing.copies;
     peer.moe_median = ours.timing.median;
     find_share(&peer);
@@ -35,15 +37,16 @@ static void measure(void *argument) {
     c->op->prepare(c);
     if (asked.counts) moe_emulator_reset_counts();
     run_case(c);
+    const counts counted = asked.counts ? collect_counts(!asked.no_registers) : (counts){0};
     c->op->check(c);
     r->bytes_needed = bytes_needed();
+    r->counts = counted;
 
-    if (asked.counts)
-        r->counts = collect_counts();
-    else if (asked.once)
-        r->note = "correct";
-    else
+    if (asked.stress.count) stress_case(c);
+    if (is_timed(&asked))
         r->timing = time_case(c);
+    else if (!asked.counts)
+        r->note = "correct";
 }
 
 static bool measure_and_report(const bench_case *c, const char *implementation, peers_hook *peers) {
@@ -73,6 +76,8 @@ static bool measure_yardsticks(void) {
         if (which == DEVICE_COPY) copy_bytes_per_us = (double)ours.bytes_needed / ours.timing.median;
         if (which == CUBLAS_GEMM) gemm_flops_per_us = flops_of(&c) / ours.timing.median;
     }
+    /* The chip gets back its speed after the GEMM, and after whatever ran before this program. */
+    if (!asked.rehearse) sleep(1);
     return passed;
 }
 
@@ -80,9 +85,12 @@ int bench_main(int count, char **arguments, peers_hook *peers) {
     asked = parse_options(count, arguments);
     const bench_case *cases = NULL;
     const int case_count = list_cases(&asked, &cases);
-    const bool timed = !asked.counts && !asked.once;
+    const bool timed = is_timed(&asked);
     if (asked.list) {
-        for (int i = 0; i < case_count; i++) puts(instance_name(&cases[i]));
+        for (int i = 0; i < case_count; i++) {
+            puts(instance_name(&cases[i]));
+            if (cases[i].op->uses & USES_WEIGHTS) puts(REFERENCE_INSTANCE);
+        }
         const bench_case copy = yardstick(DEVICE_COPY, false);
         if (timed) puts(instance_name(&copy));
         return 0;

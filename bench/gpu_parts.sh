@@ -1,56 +1,29 @@
 # shellcheck shell=bash disable=SC2154
-# The parts of scripts/gpu-check, which provides `step`, `measure` and `in_background`.
+# The parts of scripts/gpu-check, which provides `step`, `within`, `trouble`, `note` and `in_background`. What a part
+# appends to $work/$part becomes its JSON file.
 
 bench=$root/scripts/bench
+measured=("$bench" --json ${rehearse:+--rehearse})
+targets=(--cases "$root/bench/targets.txt" --pdl)
 
-# Options for scripts/bench, the most informative first: the shapes of bench/targets.txt, then every model's.
+# A rehearsal keeps to the formats that scripts/budgets builds too, as each of the others takes a while to compile.
+formats=all
+[[ ! $rehearse ]] || formats=bf16,fp8,mxfp4 targets+=(--dtype "$formats")
+
+# The most informative come first. Large cases take half a second each, so there are few of them.
 bench_runs=(
-    "--op gating,plan --experts 256 --tokens 8192 --routing balanced"
-    "--op dispatch --hidden 7168 --tokens 32,4096 --dtype bf16,fp8 --routing balanced"
-    "--op layer --model qwen3-30b,qwen3.5-shard --tokens 1,64,16384 --routing balanced --pdl"
-    "--op layer --tokens 32768 --hidden 4096 --intermediate 512 --routing balanced"
-    "--op layer --tokens 32768 --hidden 4096 --intermediate 2048 --experts 64 --top-k 4 --routing balanced"
-    "--op gating,plan,permute,quant,gather,dispatch"
-    "--op layer --routing balanced"
-    "--op layer --routing skewed --tokens 64,4096"
-    "--op experts --routing balanced --tokens 1,64,4096"
+    "--op layer --dtype $formats --tokens 1,8,64 --routing balanced --pdl"
+    "--op gating,plan,permute,quant,gather,dispatch --tokens 1,16,512,16384 --routing balanced --pdl"
+    "--op layer --model qwen3-30b,gpt-oss-120b --dtype $formats --tokens 4096 --routing skewed --pdl"
 )
+mapfile -t sweep_runs < <(reports sweep | grep .)
 
-# Compiling and tuning cost the peers seconds a shape, so they get few. Liger tunes itself on the first shape it sees.
-peer_runs=(
-    "--op layer --model qwen3-30b --tokens 16384,64,1 --dtype bf16 --routing balanced --pdl"
-    "--op gating,plan --experts 256 --tokens 8192,32 --routing balanced"
-    "--op dispatch --hidden 7168 --tokens 4096,32 --dtype bf16,fp8 --routing balanced"
-    "--op permute,quant,gather --hidden 7168 --tokens 4096,32 --routing balanced"
-    "--op layer --model qwen3-30b --tokens 16384,1 --dtype fp8 --routing balanced --pdl"
-    "--op experts --model qwen3-30b --tokens 4096 --dtype bf16 --routing balanced"
-)
-
-# One run a stage, which a constant names after MOE_TUNE_, with every value but the default.
-list_sweep_runs() {
-    find "$root/moe" -type f -exec awk '
-        sub(/.*Sweep: */, "") { sub(/ *\*\/.*/, ""); count = split($0, values, " ") }
-        $1 == "#define" && $2 ~ /^MOE_TUNE_/ {
-            split(tolower($2), words, "_")
-            for (i = 1; i <= count; i++) if (values[i] != $3) tunings[words[3]] = tunings[words[3]] "," $2 "=" values[i]
-            count = 0
-        }
-        END {
-            for (op in tunings)
-                print "--op", op, "--tune", substr(tunings[op], 2), "--model qwen3-30b,deepseek-v3-shard",
-                      "--tokens 1,8,32,64,512,4096,16384 --routing balanced --layout all --dtype",
-                      op ~ /gating|quant/ ? "bf16" : "bf16,fp8"
-        }' {} + | sort
-}
-mapfile -t sweep_runs < <(list_sweep_runs)
-
-# measure_all OPTION RUNS...
+# measure_all RUNS...: each is a line of options.
 measure_all() {
-    local option=$1 words
-    shift
+    local words
     while (($#)); do
-        read -ra words <<<"$option $1"
-        measure $# "${words[@]}"
+        read -ra words <<<"$1"
+        step $# "${measured[@]}" --no-peers "${words[@]}" >>"$work/$part"
         shift
     done
 }
@@ -60,8 +33,6 @@ is_wanted() { [[ " ${parts[*]} " == *" $1 "* ]]; }
 # Most of the work is compiling, which idle cores do while the first parts have the GPU.
 start_builds() {
     local run words
-    # Several builds run at once from here on, so what they share comes first.
-    compile bench/bench
     if is_wanted tests || is_wanted conformance; then in_background tests "$root/scripts/test" --build; fi
     is_wanted sweep || return 0
     for run in "${sweep_runs[@]}"; do
@@ -71,8 +42,16 @@ start_builds() {
 }
 
 part_bench() {
-    [[ $rehearse ]] || step 1 "$bench" --build
-    measure_all --no-peers "${bench_runs[@]}"
+    # One build of all that follows, so that it uses every core.
+    [[ $rehearse ]] || step 1 "$bench" --build --dtype all --tokens 1
+    step 2 "${measured[@]}" --no-peers "${targets[@]}" >>"$work/$part"
+    measure_all "${bench_runs[@]}"
+}
+
+part_tests() {
+    local chosen=--suites
+    [[ ! $rehearse ]] || chosen=core
+    step 1 flock "$work/tests" "$root/scripts/test" "$chosen" >>"$log"
 }
 
 part_conformance() {
@@ -81,29 +60,28 @@ part_conformance() {
     step 1 flock "$work/tests" "$root/scripts/test" "${suites[@]}" >>"$log"
 }
 
-part_tests() {
-    local run words
-    # Nothing is being timed now, so the peers can fill their compilers' caches.
-    if [[ ! $rehearse ]] && is_wanted peers; then
-        for run in "${peer_runs[@]}"; do
-            read -ra words <<<"$run"
-            timeout $((part_deadline - SECONDS + 1)) "$bench" "${words[@]}" &>/dev/null &
-            warm_ups+=($!)
-        done
-    fi
-    local chosen=--suites
-    [[ ! $rehearse ]] || chosen=core
-    step 1 flock "$work/tests" "$root/scripts/test" "$chosen" >>"$log"
+part_stress() {
+    local layers=16
+    [[ ! $rehearse ]] || layers=3
+    step 1 "$bench" --json --stress $layers --dtype "$formats" >>"$work/$part"
 }
 
-warm_ups=()
+# Each peer has a process and a limit of its own: twice its share of the time that is left, as some will be absent.
+# It meets the small cases first, so one that is cut short has still given most of its rows.
 part_peers() {
-    ((${#warm_ups[@]} == 0)) || wait "${warm_ups[@]}" || true
-    if find_torch; then
-        measure_all '' "${peer_runs[@]}"
-    else
-        echo "PyTorch is absent, and with it every peer" | tee -a "$log" >&2
-    fi
+    find_torch || { note "PyTorch is absent, and with it every peer" && return; }
+    local peer left=${#peers[@]} status
+    for peer in "${peers[@]}"; do
+        status=0
+        within $((2 * (part_deadline - SECONDS) / (left-- + 1))) "${measured[@]}" --peers "$peer" "${targets[@]}" \
+            >>"$work/$part" || status=$?
+        case $status in
+        0) ;;
+        3) note "absent: $peer" ;;
+        124) note "cut short: $peer" ;;
+        *) trouble $status "$peer" ;;
+        esac
+    done
 }
 
 part_sanitizer() {
@@ -112,20 +90,21 @@ part_sanitizer() {
         wrapper="compute-sanitizer --tool ${tools[i]} --error-exitcode 1"
         # The emulator makes the same checks itself.
         [[ ! $rehearse ]] || wrapper="env TOOL=${tools[i]}"
-        step $((${#tools[@]} - i)) env MOE_WRAPPER="$wrapper" "$bench" --once ${rehearse:+--op gating} >>"$log"
+        step $((${#tools[@]} - i)) env MOE_WRAPPER="$wrapper" "$bench" --once ${rehearse:+--op quant --tokens 1} >>"$log"
     done
 }
 
 # A rehearsal checks the options of every run, and spares the minutes that building all but the first would take.
 part_sweep() {
     local run words
-    [[ $rehearse ]] || {
-        measure_all --no-peers "${sweep_runs[@]}"
+    if [[ ! $rehearse ]]; then
+        step 1 flock "$work/sweep" true
+        measure_all "${sweep_runs[@]}"
         return
-    }
+    fi
     for run in "${sweep_runs[@]}"; do
         read -ra words <<<"$run"
         step 1 "$bench" --list "${words[@]}" >/dev/null
     done
-    measure_all --no-peers "${sweep_runs[0]}"
+    measure_all "${sweep_runs[@]:0:1}"
 }

@@ -8,11 +8,7 @@
 
 enum { HOT_EXPERT_PERIOD = 8 };
 
-typedef struct pool {
-    float values[POOL_LENGTH + POOL_RUN]; /* the first ones again at the end */
-    uint32_t elements[POOL_LENGTH];       /* packed, whatever their size */
-} pool;
-
+/* Weights come to a deviation of about 0.02 in every format. */
 static double random_value(content kind) {
     switch (kind) {
     case WEIGHTS: return 0.02 * random_normal();
@@ -20,36 +16,34 @@ static double random_value(content kind) {
     case WEIGHT_CODES: return 100 * random_normal();
     case ACTIVATION_SCALES: return 0.01 * (0.5 + random_uniform());
     case WEIGHT_SCALES: return 0.0002 * (0.5 + random_uniform());
+    case BYTES: return random_between(-128, 127);
+    case MXFP4_SCALES: return random_between(118, 121);
+    case NVFP4_SCALES: return 32 * (0.5 + random_uniform());
+    case INT4_SCALES: return 0.004 * (0.5 + random_uniform());
     case ROUTING_WEIGHTS: return random_uniform();
     case HOT_LOGITS: return 1 + random_normal();
     default: return random_normal();
     }
 }
 
-static const pool *pool_of(content kind, number_type type) {
-    static pool *pools[CONTENTS][E4M3 + 1];
+static const char *pool_of(content kind, number_type type) {
+    static char *pools[CONTENTS][INT8 + 1];
     if (pools[kind][type]) return pools[kind][type];
-    pool *made = pools[kind][type] = malloc(sizeof(pool));
+    char *made = pools[kind][type] = malloc(POOL_LENGTH * number_size(type));
     if (!made) die("out of memory");
     random_seed(1 + kind);
-    for (int i = 0; i < POOL_LENGTH; i++) number_store(type, made->elements, i, random_value(kind));
-    for (int i = 0; i < COUNT_OF(made->values); i++)
-        made->values[i] = (float)number_load(type, made->elements, i % POOL_LENGTH);
+    for (int i = 0; i < POOL_LENGTH; i++) number_store(type, made, i, random_value(kind));
     return made;
 }
 
 buffer *add_random(const char *name, content kind, number_type type, int64_t rows, int64_t width) {
     buffer *added = add_numbers(name, type, rows, width);
-    fill(added, pool_of(kind, type)->elements, POOL_LENGTH * number_size(type));
+    fill(added, pool_of(kind, type), POOL_LENGTH * number_size(type));
     return added;
 }
 
-const float *random_run(content kind, number_type type, int64_t index) {
-    return pool_of(kind, type)->values + index % POOL_LENGTH;
-}
-
 void add_activations(const bench_case *c, const char *name, const char *scales, int64_t rows, int64_t width) {
-    add_random(name, is_fp8(c) ? ACTIVATION_CODES : ACTIVATIONS, c->dtype, rows, width);
+    add_random(name, is_fp8(c) ? ACTIVATION_CODES : ACTIVATIONS, c->kind->type, rows, width);
     if (is_fp8(c)) add_random(scales, ACTIVATION_SCALES, F32, rows, scale_blocks(width));
 }
 
@@ -58,11 +52,11 @@ void add_logits(const bench_case *c) {
     const int experts = c->model.experts;
     const size_t size = number_size(type);
     buffer *logits = add_numbers("logits", type, c->tokens, experts);
-    const char *cold = (const char *)pool_of(ACTIVATIONS, type)->elements;
-    const char *hot = c->skewed ? (const char *)pool_of(HOT_LOGITS, type)->elements : cold;
+    const char *cold = pool_of(ACTIVATIONS, type);
+    const char *hot = c->skewed ? pool_of(HOT_LOGITS, type) : cold;
     char *values = host_array((int64_t)c->tokens * experts, size), *next = values;
 
-    random_seed(0);
+    random_seed(c->seed);
     for (int t = 0; t < c->tokens; t++)
         for (int e = 0; e < experts; e++, next += size)
             memcpy(next, (e % HOT_EXPERT_PERIOD ? cold : hot) + random_bits() % POOL_LENGTH * size, size);

@@ -4,9 +4,9 @@
 #include "buffers.h"
 #include "case.h"
 
-/* Large matrices repeat a pool of random values, so they cost the host nothing, and checks need not download them. The
+/* Large matrices repeat a pool of random values, so they cost the host nothing. The
  * length is a prime, which makes every row start elsewhere in it. */
-enum { POOL_LENGTH = 65521, POOL_RUN = MOE_SCALE_BLOCK };
+enum { POOL_LENGTH = 65521 };
 
 typedef enum content {
     ACTIVATIONS,
@@ -15,15 +15,16 @@ typedef enum content {
     WEIGHTS,
     WEIGHT_CODES,
     WEIGHT_SCALES,
+    BYTES,
+    MXFP4_SCALES,
+    NVFP4_SCALES,
+    INT4_SCALES,
     ROUTING_WEIGHTS,
     HOT_LOGITS,
     CONTENTS
 } content;
 
 buffer *add_random(const char *name, content kind, number_type type, int64_t rows, int64_t width);
-
-/* Elements `index` to `index + POOL_RUN` of any such matrix. */
-const float *random_run(content kind, number_type type, int64_t index);
 
 /* Rows in the case's dtype, and in FP8 their scales too. */
 void add_activations(const bench_case *c, const char *name, const char *scales, int64_t rows, int64_t width);

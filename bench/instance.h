@@ -3,7 +3,7 @@
 
 #include "case.h"
 
-/* "OPERATION-DTYPE" or "OPERATION-DTYPE-TUNING", which build_instances in scripts/setup.sh takes. */
+/* "OPERATION-DTYPE" or "OPERATION-DTYPE-TUNING", which is a target of meson.build. */
 const char *instance_name(const bench_case *c);
 
 /* Instances lie in the folder that MOE_INSTANCES names. */
@@ -12,5 +12,6 @@ void load_instance(const bench_case *c);
 /* Calls a C entry point of the instance that was loaded last. */
 moe_status call(const char *entry, const void *params, moe_launch launch);
 
-/* What ptxas gave one of its kernels. */
-int registers_of(const char *kernel);
+/* The same for any instance. This one checks the experts. */
+#define REFERENCE_INSTANCE "reference-bf16"
+moe_status call_in(const char *instance, const char *entry, const void *params, moe_launch launch);

@@ -9,7 +9,7 @@
 static const char *routing_name(int index) { return index == 0 ? "balanced" : index == 1 ? "skewed" : NULL; }
 static const char *score_name(int index) { return index < COUNT_OF(score_names) ? score_names[index] : NULL; }
 static const char *layout_name(int index) { return index < COUNT_OF(layout_names) ? layout_names[index] : NULL; }
-static const char *type_name(int index) { return index <= E4M3 ? dtype_name((number_type)index) : NULL; }
+static const char *type_name(int index) { return index < KINDS ? dtype_kinds[index].name : NULL; }
 
 /* An option that takes a list, of names or else of numbers from 1 to `most`. */
 typedef struct list_option {
@@ -31,15 +31,21 @@ static const list_option list_options[] = {
     {"--top-k", offsetof(options, top_k), NULL, MOE_GATING_MOST_EXPERTS},
     {"--hidden", offsetof(options, hidden), NULL, MOE_MOST_EXPERT_WIDTH},
     {"--intermediate", offsetof(options, intermediate), NULL, MOE_MOST_EXPERT_WIDTH},
+    {"--stress", offsetof(options, stress), NULL, 10000},
+    {"--seed", offsetof(options, seed), NULL, 1 << 30},
 };
 
 static const struct {
     const char *name;
     size_t field;
 } flags[] = {
-    {"--counts", offsetof(options, counts)},     {"--once", offsetof(options, once)},
-    {"--rehearse", offsetof(options, rehearse)}, {"--json", offsetof(options, json)},
-    {"--pdl", offsetof(options, pdl)},           {"--list", offsetof(options, list)},
+    {"--counts", offsetof(options, counts)},
+    {"--once", offsetof(options, once)},
+    {"--rehearse", offsetof(options, rehearse)},
+    {"--json", offsetof(options, json)},
+    {"--pdl", offsetof(options, pdl)},
+    {"--list", offsetof(options, list)},
+    {"--no-registers", offsetof(options, no_registers)},
 };
 
 static void choose(const char *option, choices *chosen, int value) {
@@ -84,8 +90,13 @@ static void parse_list(const char *name, char *list, options *parsed) {
     const list_option *option = NULL;
     for (int i = 0; i < COUNT_OF(list_options); i++)
         if (strcmp(name, list_options[i].name) == 0) option = &list_options[i];
-    if (!option && strcmp(name, "--tune") != 0) die("'%s' is not an option; see scripts/bench --help", name);
+    const bool cases = strcmp(name, "--cases") == 0, target = strcmp(name, "--target") == 0;
+    if (!option && !cases && !target && strcmp(name, "--tune") != 0)
+        die("'%s' is not an option; see scripts/bench --help", name);
     if (!list || strncmp(list, "--", 2) == 0) die("%s needs a value", name);
+    if (cases) parsed->cases = list;
+    if (target && !((parsed->target_us = strtod(list, NULL)) > 0)) die("--target is '%s'; it takes microseconds", list);
+    if (cases || target) return;
 
     for (const char *word; (word = strsep(&list, ","));) {
         if (!option) {
@@ -106,5 +117,17 @@ options parse_options(int count, char **arguments) {
         const char *name = strsep(&value, "=");
         parse_list(name, value || i + 1 == count ? value : strdup(arguments[++i]), &parsed);
     }
+    return parsed;
+}
+
+options parse_line(const char *line) {
+    char *words[32], *copy = strdup(line), *rest = copy;
+    int count = 0;
+    for (char *word; (word = strsep(&rest, " \n"));) {
+        if (count == COUNT_OF(words)) die("a line has too many options: %s", line);
+        if (*word) words[count++] = word;
+    }
+    const options parsed = parse_options(count, words);
+    free(copy);
     return parsed;
 }

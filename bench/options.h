@@ -14,12 +14,20 @@ typedef struct options {
     choices ops, models, tokens, experts, top_k, hidden, intermediate, dtypes, routings, scores, layouts;
     const char *tunings[MOST_VALUES]; /* the first is empty */
     int tuning_count;
+    const char *cases; /* a file with a line of options for each set of cases */
+    double target_us;
+    choices stress, seed;
     bool shaped; /* some option asks for other cases than the default ones */
-    bool counts, once, rehearse, json, pdl, list;
+    bool counts, once, rehearse, json, pdl, list, no_registers;
 } options;
+
+static inline bool is_timed(const options *o) { return !o->counts && !o->once && !o->stress.count; }
 
 /* Exits on a bad option, with a message that names it. */
 options parse_options(int count, char **arguments);
+
+/* The same for words with spaces between them. */
+options parse_line(const char *line);
 
 /* Points `cases` at what the options ask for, with no case twice, and returns how many there are. */
 int list_cases(const options *asked, const bench_case **cases);

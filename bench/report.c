@@ -41,19 +41,19 @@ void begin_report(const options *asked) {
         signal(SIGINT, end_on_signal);
         signal(SIGTERM, end_on_signal);
     } else {
-        const bool timed = !asked->counts && !asked->once;
+        const bool timed = is_timed(asked);
         printf("%s%s\n", device,
                asked->counts     ? ": counts, not timings"
                : asked->rehearse ? ": a rehearsal, not timings"
                                  : "");
-        printf("%-10s %-17s %6s %4s %3s %5s %5s %-5s %-8s", "op", "model", "tokens", "E", "k", "H", "I", "dtype",
+        printf("%-10s %-17s %6s %4s %3s %5s %5s %-11s %-8s", "op", "model", "tokens", "E", "k", "H", "I", "dtype",
                "routing");
         if (asked->counts)
             printf(" %8s %12s %5s %12s %11s %11s %6s %9s %4s %6s %9s", "launches", "longest warp", "trips",
                    "instructions", "bytes moved", "needed", "ratio", "conflicts", "regs", "shared", "occupancy");
         if (timed)
             printf(" %-18s %10s %6s %7s %7s %5s %7s", "implementation", "median us", "spread", "GB/s", "TFLOP/s",
-                   "share", "/ moe");
+                   "floor", "/ moe");
         printf("\n");
     }
     fflush(stdout);
@@ -65,7 +65,7 @@ void report_progress(const bench_case *c, int index, int count) {
             c->model.name, c->tokens, terminal ? "" : "\n");
 }
 
-static const char *dtype_of(const bench_case *c) { return c->op->dtypes ? dtype_name(c->dtype) : ""; }
+static const char *dtype_of(const bench_case *c) { return c->op->dtypes ? c->kind->name : ""; }
 
 static const char *routing_of(const bench_case *c) {
     return !(c->op->uses & USES_ROUTING) ? "" : c->skewed ? "skewed" : "balanced";
@@ -77,10 +77,10 @@ const char *describe_case(const bench_case *c) {
     snprintf(text, sizeof text,
              "\"op\": \"%s\", \"model\": \"%s\", \"tokens\": %d, \"experts\": %d, \"top_k\": %d, \"hidden\": %d, "
              "\"intermediate\": %d, \"dtype\": \"%s\", \"routing\": \"%s\", \"score\": \"%s\", \"groups\": %d, "
-             "\"top_groups\": %d, \"layout\": \"%s\", \"pdl\": %s, \"tuning\": \"%s\"",
+             "\"top_groups\": %d, \"layout\": \"%s\", \"pdl\": %s, \"tuning\": \"%s\", \"seed\": %d",
              c->op->name, m->name, c->tokens, m->experts, m->top_k, m->hidden, m->intermediate, dtype_of(c),
              routing_of(c), c->op->uses & USES_LOGITS ? score_names[m->score] : "", m->groups, m->top_groups,
-             layout_names[c->layout], c->pdl ? "true" : "false", c->tuning);
+             layout_names[c->layout], c->pdl ? "true" : "false", c->tuning, c->seed);
     return text;
 }
 
@@ -88,8 +88,9 @@ static double gigabytes_per_second(const result *r) { return (double)r->bytes_ne
 static double teraflops_per_second(const result *r) { return flops_of(r->of) / r->timing.median / 1e6; }
 
 static void print_resources(const kernel_counts *k) {
-    printf("\"registers\": %d, \"shared_bytes\": %zu, \"occupancy\": %.3f, \"blocks\": %" PRId64 ", \"threads\": %d",
-           k->registers, k->launch.shared_bytes, k->occupancy, k->blocks, k->threads);
+    if (k->registers) printf("\"registers\": %d, \"occupancy\": %.3f, ", k->registers, k->occupancy);
+    printf("\"shared_bytes\": %zu, \"blocks\": %" PRId64 ", \"threads\": %d", k->launch.shared_bytes, k->blocks,
+           k->threads);
 }
 
 /* The last name of a mangled one, ahead of any template arguments. */
@@ -116,6 +117,8 @@ static void print_json_counts(const counts *c) {
         printf("%s{", k == c->kernels ? "" : ", ");
         print_kernel_name(k->launch.kernel);
         print_resources(k);
+        printf(", \"longest_warp\": %" PRIu64 ", \"dependent_trips\": %" PRIu64, k->launch.longest_warp,
+               k->launch.dependent_trips);
         printf(", \"warp_instructions\": %" PRIu64 ", \"bank_conflicts\": %" PRIu64 ", \"blocks_with_mma\": %" PRIu64
                "}",
                k->launch.instructions, k->launch.bank_conflicts, k->launch.blocks_with_mma);
@@ -123,10 +126,11 @@ static void print_json_counts(const counts *c) {
     printf("]");
 }
 
-/* One line a result, and no quotes or escapes inside a string: results.awk relies on both. */
+/* One line a result, so that a run that was killed can still be read. */
 static void print_json(const result *r) {
-    printf("%s\n{%s, \"device\": \"%s\", \"implementation\": \"%s\", \"note\": \"", has_elements ? "," : "",
-           describe_case(r->of), device, r->implementation);
+    printf("%s\n{%s, \"version\": \"%d.%d.%d\", \"device\": \"%s\", \"implementation\": \"%s\", \"note\": \"",
+           has_elements ? "," : "", describe_case(r->of), MOE_VERSION_MAJOR, MOE_VERSION_MINOR, MOE_VERSION_PATCH,
+           device, r->implementation);
     for (const char *c = r->note; *c; c++) putchar(*c == '"' ? '\'' : *c < ' ' || *c > '~' || *c == '\\' ? ' ' : *c);
     printf("\", \"bytes_needed\": %" PRId64, r->bytes_needed);
     if (r->timing.median > 0)
@@ -134,6 +138,9 @@ static void print_json(const result *r) {
                "\"share\": %.3f, \"copies\": %d",
                r->timing.median, r->timing.low, r->timing.high, gigabytes_per_second(r), teraflops_per_second(r),
                r->share, r->timing.copies);
+    if (r->floor_us > 0) printf(", \"floor_us\": %.3f", r->floor_us);
+    if (r->timing.host > 0) printf(", \"host_us\": %.2f", r->timing.host);
+    if (r->of->target_us > 0) printf(", \"target_us\": %g", r->of->target_us);
     if (r->counts.launches) print_json_counts(&r->counts);
     printf("}");
     has_elements = true;
@@ -144,7 +151,7 @@ static void print_row(const result *r) {
     const bench_case *c = r->of;
     const counts *n = &r->counts;
     const kernel_counts *k = &n->kernels[n->heaviest];
-    printf("%-10s %-17s %6.0d %4.0d %3.0d %5.0d %5.0d %-5s %-8s", c->op->name, c->model.name, c->tokens,
+    printf("%-10s %-17s %6.0d %4.0d %3.0d %5.0d %5.0d %-11s %-8s", c->op->name, c->model.name, c->tokens,
            c->model.experts, c->model.top_k, c->model.hidden, c->model.intermediate, dtype_of(c), routing_of(c));
     if (n->launches)
         printf(" %8d %12" PRIu64 " %5" PRIu64 " %12" PRIu64 " %11" PRIu64 " %11" PRId64 " %6.2f %9" PRIu64
@@ -160,6 +167,7 @@ static void print_row(const result *r) {
                teraflops_per_second(r), 100 * r->share);
         if (r->moe_median > 0) printf(" %6.2fx", r->timing.median / r->moe_median);
     }
+    if (c->seed) printf(" seed %d", c->seed);
     if (c->layout != BY_ROWS) printf(" %s", layout_names[c->layout]);
     printf("%s%s%s%s\n", *c->tuning ? " " : "", c->tuning, *r->note ? " " : "", r->note);
 }

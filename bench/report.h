@@ -12,7 +12,8 @@ typedef struct result {
     int64_t bytes_needed;
     counts counts;     /* if launches is not 0 */
     timing timing;     /* if the median is not 0 */
-    double share;      /* of the device copy's bandwidth or of the cuBLAS GEMM's rate, whichever is more */
+    double floor_us;   /* the bytes at the device copy's rate, or the arithmetic at cuBLAS's (twice that in FP8) */
+    double share;      /* the floor over the median */
     double moe_median; /* in a peer's result */
 } result;
 

@@ -24,6 +24,8 @@ help_if_asked() {
     exit
 }
 
+reports() { python3 "$root/bench/reports/reports.py" "$@"; }
+
 # Runs a command, and shows its output only if it fails.
 quietly() {
     local output
@@ -160,8 +162,9 @@ configure() {
 }
 
 # The folder for programs that run on the chosen device alone. One chip's PTX builds several times faster than all.
+# `variant` names another such folder.
 configure_for_device() {
-    configure "build-$chip${gpu:+-sm$gpu}" -Dtests=false -Dchips="$chip" -Dgpu="$gpu"
+    configure "build-$chip${gpu:+-sm$gpu}${variant:+-$variant}" -Dtests=false -Dchips="$chip" -Dgpu="$gpu"
 }
 
 compile() {
@@ -171,32 +174,6 @@ compile() {
     else
         output=$(ninja -C "$build" "$@" 2>&1) || die "the build failed"$'\n'"$output"
     fi
-}
-
-# build_instances FOLDER GENCODE NAME...: compiles bench/instances/OP.cu for each OP-DTYPE[-TUNING], into
-# FOLDER/NAME.so, with ptxas's report in NAME.so.log. Meson cannot list these targets, as a tuning may be anything.
-build_instances() {
-    local build=$1 gencode=$2 name op dtype tuning
-    shift 2
-    mkdir -p "$build"
-    (
-        flock 9
-        {
-            echo "root = $(realpath --relative-to="$build" "$root")"
-            echo "rule nvcc"
-            echo "  command = rm -f \$out && nvcc -std=c++17 -O2 -DNDEBUG $gencode --no-compress -lineinfo -cudart shared -shared" \
-                "-Xcompiler -fPIC -Xptxas -v -I\$root -MD -MF \$out.d \$in -o \$out \$flags 2>\$out.log ||" \
-                "! cat \$out.log"
-            echo "  description = Compiling \$out"
-            echo "  depfile = \$out.d"
-            for name in $(printf '%s\n' "$@" | sort -u); do
-                IFS=- read -r op dtype tuning <<<"$name"
-                echo "build $name.so: nvcc \$root/bench/instances/$op.cu"
-                echo "  flags = -DDTYPE_$dtype ${tuning:+-D$tuning} $([[ $op != yardsticks ]] || echo -lcublas)"
-            done
-        } >"$build/build.ninja"
-        compile -k 0
-    ) 9>"$build/lock"
 }
 
 # build_programs [TARGETS]: builds them, and sets `on_device` to the words that run a program on the chosen device.

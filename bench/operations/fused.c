@@ -1,5 +1,8 @@
 /* Dispatch and the whole layer. In FP8 both take bf16 tokens, and quantise them. */
+#include "emulator/counts.h"
 #include "shared.h"
+
+#include <string.h>
 
 static moe_dispatch_params dispatch_params(const bench_case *c) {
     moe_dispatch_params p = {.gating = gating_params(c), .plan = plan_params()};
@@ -17,7 +20,7 @@ static void prepare_dispatch(const bench_case *c) {
     add_random("x", ACTIVATIONS, wide_type(c), c->tokens, c->model.hidden);
     add_routing(c);
     add_maps(c);
-    add_output_rows(c, c->dtype, slots_of(c));
+    add_output_rows(c, c->kind->type, slots_of(c));
     const moe_dispatch_params p = dispatch_params(c);
     add_workspace(moe_dispatch_workspace_bytes(&p));
 }
@@ -38,12 +41,7 @@ static void check_dispatch(const bench_case *c) {
 }
 
 const operation dispatch_operation = {
-    "dispatch",
-    USES_ROUTING | USES_LOGITS | USES_HIDDEN,
-    "bf16, f16, f32, fp8",
-    true,
-    prepare_dispatch,
-    run_dispatch,
+    "dispatch",     USES_ROUTING | USES_LOGITS | USES_HIDDEN, TAKES_ROWS, true, prepare_dispatch, run_dispatch,
     check_dispatch,
 };
 
@@ -52,10 +50,11 @@ static moe_layer_params layer_params(const bench_case *c) {
         .gating = gating_params(c),
         .hidden = c->model.hidden,
         .intermediate = c->model.intermediate,
-        .up = weights_params("w_up", "w_up_scales"),
-        .down = weights_params("w_down", "w_down_scales"),
+        .up = weights_params(c, true),
+        .down = weights_params(c, false),
         .in = on_device("x"),
         .out = on_device("out"),
+        .weight_only = c->kind->format == MOE_FORMAT_FP8 && !is_fp8(c),
         .workspace = on_device("workspace"),
         .workspace_bytes = workspace_bytes(),
     };
@@ -76,6 +75,11 @@ static moe_status run_layer(const bench_case *c, moe_launch launch) {
     return call("bench_layer", &p, launch);
 }
 
+/* A stress test checks as many as the reference can do in a moment. */
+static int checked_tokens(const bench_case *c) {
+    return c->seed && !moe_emulator_counts ? (int)moe_min(256, 2 + (int64_t)(2e10 * c->tokens / flops_of(c))) : 2;
+}
+
 static void check_layer(const bench_case *c) {
     const int hidden = c->model.hidden, top_k = c->model.top_k;
     const int32_t *ids = download("ids");
@@ -83,18 +87,23 @@ static void check_layer(const bench_case *c) {
     check_gating(c);
     /* Which weights had to be read is known only now. */
     need_weights_of(c, ids);
-    EACH_SAMPLE(token, c->tokens, 2) {
-        const float *in = token_operand(c, token);
+    int64_t *tokens = host_array(c->tokens, sizeof *tokens);
+    int32_t *experts = host_array(slots_of(c), sizeof *experts);
+    int count = 0;
+    EACH_SAMPLE(token, c->tokens, checked_tokens(c)) {
+        memcpy(&experts[count * top_k], &ids[token * top_k], top_k * sizeof *ids);
+        tokens[count++] = token;
+    }
+    const float *row = expected_expert_rows(c, tokens, count, experts, top_k);
+    for (const int64_t *token = tokens; token < tokens + count; token++) {
         double *expected = host_array(hidden, sizeof(double));
-        for (int64_t slot = token * top_k; slot < (token + 1) * top_k; slot++)
-            add_expert_output(c, ids[slot], in, weights[slot], expected);
-        expect_values("out", wide_type(c), token, expected, expert_tolerance(c));
+        for (int j = 0; j < top_k; j++, row += hidden)
+            for (int i = 0; i < hidden; i++) expected[i] += weights[*token * top_k + j] * row[i];
+        expect_values("out", wide_type(c), *token, expected, expert_tolerance(c));
     }
 }
 
 const operation layer_operation = {
-    "layer",          USES_ROUTING | USES_LOGITS | USES_HIDDEN | USES_WEIGHTS,
-    "bf16, f16, fp8", true,
-    prepare_layer,    run_layer,
+    "layer",     USES_ROUTING | USES_LOGITS | USES_HIDDEN | USES_WEIGHTS, TAKES_WEIGHTS, true, prepare_layer, run_layer,
     check_layer,
 };

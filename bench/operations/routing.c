@@ -65,7 +65,7 @@ static moe_status run_gating(const bench_case *c, moe_launch launch) {
 }
 
 const operation gating_operation = {
-    "gating", USES_ROUTING | USES_LOGITS, "bf16, f16, f32", false, prepare_gating, run_gating, check_gating,
+    "gating", USES_ROUTING | USES_LOGITS, TAKES_FLOATS, false, prepare_gating, run_gating, check_gating,
 };
 
 static const char *const map_names[] = {"offsets", "slot_to_row", "row_to_slot", "row_to_token"};
@@ -141,4 +141,4 @@ static moe_status run_plan(const bench_case *c, moe_launch launch) {
     return call("bench_plan", &p, launch);
 }
 
-const operation plan_operation = {"plan", USES_ROUTING, NULL, false, prepare_plan, run_plan, check_plan};
+const operation plan_operation = {"plan", USES_ROUTING, 0, false, prepare_plan, run_plan, check_plan};

@@ -46,7 +46,7 @@ void expect_copies(const bench_case *c, int64_t token, quantised_row expected) {
 static void prepare_permute(const bench_case *c) {
     add_planned_routing(c, "slot_to_row");
     add_activations(c, "x", "x_scales", c->tokens, c->model.hidden);
-    add_output_rows(c, c->dtype, slots_of(c));
+    add_output_rows(c, c->kind->type, slots_of(c));
 }
 
 static moe_status run_permute(const bench_case *c, moe_launch launch) {
@@ -69,7 +69,7 @@ static void check_permute(const bench_case *c) {
 }
 
 const operation permute_operation = {
-    "permute", USES_ROUTING | USES_HIDDEN, "bf16, f16, f32, fp8", false, prepare_permute, run_permute, check_permute,
+    "permute", USES_ROUTING | USES_HIDDEN, TAKES_ROWS, false, prepare_permute, run_permute, check_permute,
 };
 
 quantised_row expected_codes(const bench_case *c, int64_t token) {
@@ -124,13 +124,13 @@ static void check_quant(const bench_case *c) {
 }
 
 const operation quant_operation = {
-    "quant", USES_HIDDEN, "bf16, f16, f32, fp8", false, prepare_quant, run_quant, check_quant,
+    "quant", USES_HIDDEN, TAKES_ROWS, false, prepare_quant, run_quant, check_quant,
 };
 
 static void prepare_gather(const bench_case *c) {
     add_planned_routing(c, "slot_to_row");
     add_random("weights", ROUTING_WEIGHTS, F32, c->tokens, c->model.top_k);
-    add_random("rows", ACTIVATIONS, c->dtype, slots_of(c), c->model.hidden);
+    add_random("rows", ACTIVATIONS, c->kind->type, slots_of(c), c->model.hidden);
     add_numbers("out", wide_type(c), c->tokens, c->model.hidden);
 }
 
@@ -152,7 +152,7 @@ static void check_gather(const bench_case *c) {
         const float *weights = download_row("weights", token);
         double *sums = host_array(c->model.hidden, sizeof(double));
         for (int j = 0; j < c->model.top_k; j++) {
-            const double *row = download_values("rows", c->dtype, rows[j]);
+            const double *row = download_values("rows", c->kind->type, rows[j]);
             for (int i = 0; i < c->model.hidden; i++) sums[i] += weights[j] * row[i];
         }
         expect_values("out", wide_type(c), token, sums, tolerance);
@@ -160,5 +160,5 @@ static void check_gather(const bench_case *c) {
 }
 
 const operation gather_operation = {
-    "gather", USES_ROUTING | USES_HIDDEN, "bf16, f16, f32, fp8", false, prepare_gather, run_gather, check_gather,
+    "gather", USES_ROUTING | USES_HIDDEN, TAKES_ROWS, false, prepare_gather, run_gather, check_gather,
 };

@@ -32,18 +32,15 @@ moe_scales output_scales(const bench_case *c);
 /* Every one of a token's rows must hold exactly these codes, and these scales if there are any. */
 void expect_copies(const bench_case *c, int64_t token, quantised_row expected);
 
-/* "w_up" and "w_down", and in FP8 their scales. */
+/* "w_up" and "w_down", and what their format has beside them. */
 void add_weights(const bench_case *c);
-moe_expert_weights weights_params(const char *name, const char *scales);
+moe_expert_weights weights_params(const bench_case *c, bool up);
 
 /* Only the experts that `ids` names need to be read. */
 void need_weights_of(const bench_case *c, const int32_t *ids);
 
-/* What the up projection sees of a token's row of "x": in FP8, its codes times their scales. */
-float *token_operand(const bench_case *c, int64_t token);
-
-/* Adds factor * (an expert's output for `in`) to `sums`. */
-void add_expert_output(const bench_case *c, int expert, const float *in, double factor, double *sums);
+/* [count * each, hidden], by the reference on the device: each of these rows of "x" through `each` of these experts. */
+float *expected_expert_rows(const bench_case *c, const int64_t *tokens, int count, const int32_t *experts, int each);
 double expert_tolerance(const bench_case *c);
 
 /* Rows that a check looks at: evenly spread, from the last to the first. */

@@ -35,16 +35,17 @@ static moe_status run_gemm(const bench_case *c, moe_launch launch) {
 }
 
 bench_case yardstick(int which, bool small) {
-    static const operation copy = {"yardsticks", 0, NULL, false, prepare_copy, run_copy, check_copy},
-                           empty = {"yardsticks", 0, NULL, false, nothing, run_empty, nothing},
-                           gemm = {"yardsticks", 0, "bf16", false, prepare_gemm, run_gemm, nothing};
+    static const operation copy = {"yardsticks", 0, 0, false, prepare_copy, run_copy, check_copy},
+                           empty = {"yardsticks", 0, 0, false, nothing, run_empty, nothing},
+                           gemm = {"yardsticks", 0, 1 << KIND_BF16, false, prepare_gemm, run_gemm, nothing};
     const bench_case cases[YARDSTICKS] = {
-        [DEVICE_COPY] = {&copy, {.name = "device copy", .hidden = 8192}, small ? 16 : 65536, BF16, .tuning = ""},
-        [EMPTY_LAUNCH] = {&empty, {.name = "empty launch"}, 0, BF16, .tuning = ""},
+        [DEVICE_COPY] =
+            {&copy, {.name = "device copy", .hidden = 8192}, small ? 16 : 65536, &dtype_kinds[KIND_BF16], .tuning = ""},
+        [EMPTY_LAUNCH] = {&empty, {.name = "empty launch"}, 0, &dtype_kinds[KIND_BF16], .tuning = ""},
         [CUBLAS_GEMM] = {&gemm,
                          {.name = "cuBLAS GEMM", .top_k = 1, .hidden = 8192, .intermediate = 2816},
                          8192,
-                         BF16,
+                         &dtype_kinds[KIND_BF16],
                          .tuning = ""},
     };
     return cases[which];

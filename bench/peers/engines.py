@@ -1,10 +1,13 @@
 """The specialised peers, each called as its own project calls it. A package is imported only if it is installed.
 
-Written against vLLM 0.36, SGLang 1.0 with sglang-kernel 0.4, FlashInfer 0.7, Transformer Engine 2, SonicMoE 0.1 and
-Liger 0.8. Those that take ids and weights get them from their own router, or else from PyTorch's, compiled.
+Written against vLLM 0.36, SGLang 1.0 with sglang-kernel 0.4, FlashInfer 0.7, Transformer Engine 2, SonicMoE 0.1,
+DeepGEMM 2 and Liger 0.8. Those that take ids and weights get them from their own router, or else from PyTorch's,
+compiled.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytorch
 import torch
@@ -80,6 +83,78 @@ def vllm_gather(p: Problem) -> Call | None:
         return (out,)
 
     return None if p.fp8 else call
+
+
+@peer("marlin", "vllm", "layer", dtypes=("mxfp4", "int4"))
+def marlin(p: Problem) -> Call | None:
+    from vllm import _custom_ops as ops
+    from vllm.model_executor.layers.fused_moe.experts.marlin_moe import fused_marlin_moe
+    from vllm.model_executor.layers.quantization.utils import marlin_utils, marlin_utils_fp4
+    from vllm.scalar_type import scalar_types
+
+    def from_int4(codes: Tensor, scales: Tensor) -> tuple[Tensor, Tensor]:
+        """As GPTQ stores them, a row's eight codes in a word are ours."""
+        out, width = codes.shape[1], 2 * codes.shape[2]
+        words, columns = codes.view(torch.int32).mT.contiguous(), scales.mT.contiguous()
+        return (
+            ops.gptq_marlin_moe_repack(words, width, out, 4),
+            marlin_utils.marlin_moe_permute_scales(columns, width, out, BLOCK),
+        )
+
+    if not (p.softmax or p.score == "sigmoid") or p.hidden % BLOCK or p.intermediate % BLOCK:
+        return None
+    up, down, up_scales, down_scales = map(p.per_expert, ("w_up", "w_down", "w_up_scales", "w_down_scales"))
+    if p.dtype == "mxfp4":
+        kind, layer = scalar_types.float4_e2m1f, SimpleNamespace(params_dtype=p["x"].dtype)
+        up, down, up_scales, down_scales, _, _ = marlin_utils_fp4.prepare_moe_mxfp4_layer_for_marlin(
+            layer, up, down, up_scales, down_scales, None, None
+        )
+    else:
+        kind = scalar_types.uint4b8
+        (up, up_scales), (down, down_scales) = from_int4(up, up_scales), from_int4(down, down_scales)
+    locks = marlin_utils.marlin_make_workspace_new(up.device, marlin_utils.MARLIN_MAX_BLOCKS_PER_SM)
+    weights = up, down, None, None, up_scales, down_scales
+    return lambda: (fused_marlin_moe(p["x"], *weights, *vllm_routing(p), kind.id, workspace=locks),)
+
+
+@peer("deepgemm", "deep_gemm", "experts", dtypes=("bf16", "fp8"))
+def deepgemm(p: Problem) -> Call | None:
+    """Its two GEMMs alone. Gathering the tokens and the activation between them, which we do too, are not timed."""
+    import deep_gemm
+
+    if p.hidden % BLOCK or p.intermediate % BLOCK:
+        return None
+    offsets, tokens = p["offsets"][0].long(), p["row_to_token"][0].long()
+    counts, block = offsets.diff(), deep_gemm.get_mk_alignment_for_contiguous_layout()
+    room = (counts + block - 1) // block * block
+    experts = torch.repeat_interleave(counts)
+    places = torch.arange(len(tokens), device=tokens.device) + (room.cumsum(0) - room - offsets[:-1])[experts]
+    rows = int(room.sum())
+    layout = p["offsets"].new_full((rows,), -1).index_put_((places,), experts.int())
+
+    def padded(name: str) -> Tensor:
+        source = p[name].view(torch.uint8)
+        return source.new_zeros(rows, source.shape[1]).index_put_((places,), source[tokens]).view(p[name].dtype)
+
+    def gemm(weights: str, out: Tensor, codes: Tensor, scales: Tensor | None = None) -> Callable[[], object]:
+        w = p.per_expert(weights)
+        if scales is None:
+            return lambda: deep_gemm.m_grouped_bf16_gemm_nt_contiguous(codes, w, out, layout)
+        a, b = (codes, deep_gemm.get_mn_major_tma_aligned_tensor(scales)), (w, p.per_expert(weights + "_scales"))
+        return lambda: deep_gemm.m_grouped_fp8_gemm_nt_contiguous(a, b, out, layout)
+
+    projected, out = p["rows"].new_zeros(rows, 2 * p.intermediate), p["rows"].new_zeros(rows, p.hidden)
+    up = gemm("w_up", projected, padded("x"), padded("x_scales") if p.fp8 else None)
+    up()
+    activated = pytorch.swiglu(projected)
+    down = gemm("w_down", out, *(pytorch.quant(activated) if p.fp8 else [activated]))
+
+    def call() -> tuple[Tensor, ...]:
+        up()
+        down()
+        return out, places
+
+    return call
 
 
 @peer("sglang", "sglang", "gating")
@@ -193,8 +268,8 @@ def sonicmoe_plan(p: Problem) -> Call:
     return call
 
 
-@peer("sonicmoe", "sonicmoe", "layer")
-def sonicmoe_layer(p: Problem) -> Call | None:
+@peer("sonicmoe", "sonicmoe", "layer", dtypes=("bf16", "f16"))
+def sonicmoe_layer(p: Problem) -> Call:
     from sonicmoe import moe_general_routing_inputs
     from sonicmoe.enums import ActivationType
 
@@ -208,19 +283,17 @@ def sonicmoe_layer(p: Problem) -> Call | None:
             p["x"], *routing, w_up, None, w_down, None, p.experts, stream, ActivationType.SWIGLU, True, True
         )
 
-    return None if p.fp8 else call
+    return call
 
 
-@peer("liger", "liger_kernel", "plan", "gather", "layer")
-def liger(p: Problem) -> Call | None:
+@peer("liger", "liger_kernel", "plan", "gather", "layer", dtypes=("bf16", "f16", "f32"))
+def liger(p: Problem) -> Call:
     from liger_kernel.ops.fused_moe import LigerFusedMoEFunction, _token_aggregation, compute_routing_metadata
 
     def layer() -> tuple[Tensor, ...]:
         weights, ids = compiled_routing(p)
         return (LigerFusedMoEFunction.apply(p["x"], p.per_expert("w_up"), p.per_expert("w_down"), ids, weights),)
 
-    if p.fp8:
-        return None
     if EMULATED:
         # Triton's interpreter, which a rehearsal uses, has no bf16.
         p = replace(p, buffers={k: v.half() if v.dtype == torch.bfloat16 else v for k, v in p.buffers.items()})

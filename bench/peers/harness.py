@@ -34,15 +34,18 @@ class Peer:
     name: str
     package: str
     ops: tuple[str, ...]
+    dtypes: tuple[str, ...]
     prepare: Prepare
 
 
 PEERS: list[Peer] = []
 
 
-def peer(name: str, package: str, *ops: str) -> Callable[[Prepare], Prepare]:
+def peer(
+    name: str, package: str, *ops: str, dtypes: tuple[str, ...] = ("bf16", "f16", "f32", "fp8")
+) -> Callable[[Prepare], Prepare]:
     def register(prepare: Prepare) -> Prepare:
-        PEERS.append(Peer(name, package, ops, prepare))
+        PEERS.append(Peer(name, package, ops, dtypes, prepare))
         return prepare
 
     return register
@@ -109,7 +112,7 @@ class Bench:
             return
         shape = {field.name: case[field.name] for field in fields(Problem) if field.name != "buffers"}
         for each in self.peers:
-            if case["op"] not in each.ops:
+            if case["op"] not in each.ops or (case["dtype"] or "bf16") not in each.dtypes:
                 continue
             # Peers are other people's code in any version, so whatever one raises is only its own result.
             try:

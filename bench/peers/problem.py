@@ -9,6 +9,7 @@ from torch import Tensor
 BLOCK = 128
 
 # One call of a peer. It returns what OUTPUTS names and the case has, in that order, and then whatever it likes.
+# Experts whose rows are padded return the place of each of ours as well.
 Call = Callable[[], tuple[Tensor, ...]]
 
 OUTPUTS = {
@@ -30,6 +31,7 @@ class Problem:
     experts: int
     top_k: int
     hidden: int
+    intermediate: int
     dtype: str
     score: str
     groups: int
@@ -81,6 +83,8 @@ def canonical(p: Problem, outputs: tuple[Tensor, ...]) -> Tensor:
 
 def disagreement(p: Problem, outputs: tuple[Tensor, ...]) -> str:
     """Empty if the outputs match ours."""
+    if p.op == "experts" and len(outputs) == 2:
+        outputs = (outputs[0][outputs[1]],)
     expected = tuple(p[name] for name in OUTPUTS[p.op] if name in p.buffers)
     ours, theirs = canonical(p, expected), canonical(p, tuple(outputs[: len(expected)]))
     if ours.shape != theirs.shape:
