@@ -40,7 +40,7 @@ typedef struct bench_case {
     int seed;           /* 0 outside a stress test */
 } bench_case;
 
-enum { USES_ROUTING = 1, USES_LOGITS = 2, USES_HIDDEN = 4, USES_WEIGHTS = 8 };
+enum { USES_ROUTING = 1, USES_LOGITS = 2, USES_HIDDEN = 4, USES_WEIGHTS = 8, IS_BACKWARD = 16 };
 
 enum {
     TAKES_FLOATS = 1 << KIND_BF16 | 1 << KIND_F16 | 1 << KIND_F32,
@@ -59,7 +59,7 @@ typedef struct operation {
 } operation;
 
 extern const operation gating_operation, plan_operation, permute_operation, quant_operation, gather_operation,
-    experts_operation, dispatch_operation, layer_operation;
+    experts_operation, dispatch_operation, layer_operation, backward_operation;
 
 /* What timings are held against: a device copy, a cuBLAS GEMM and an empty launch. */
 enum { DEVICE_COPY, EMPTY_LAUNCH, CUBLAS_GEMM, YARDSTICKS };
@@ -70,7 +70,7 @@ static inline bool is_fp8(const bench_case *c) { return c->kind->type == E4M3; }
 static inline number_type wide_type(const bench_case *c) { return is_fp8(c) ? BF16 : c->kind->type; }
 
 static inline double flops_of(const bench_case *c) {
-    return 6.0 * (double)slots_of(c) * c->model.hidden * c->model.intermediate;
+    return (c->op->uses & IS_BACKWARD ? 12.0 : 6.0) * (double)slots_of(c) * c->model.hidden * c->model.intermediate;
 }
 
 /* Such a case is bound by power: it slows as it runs, and so does whatever is timed next. */

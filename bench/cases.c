@@ -11,7 +11,7 @@
 
 static const operation *const operations[] = {&gating_operation,   &plan_operation,   &permute_operation,
                                               &quant_operation,    &gather_operation, &experts_operation,
-                                              &dispatch_operation, &layer_operation};
+                                              &dispatch_operation, &layer_operation,  &backward_operation};
 
 const dtype_kind dtype_kinds[KINDS] = {
     [KIND_BF16] = {"bf16", "bf16", BF16, MOE_FORMAT_16_BIT},

@@ -7,6 +7,7 @@ bench_library = shared_library(
     'bench',
     'bench.c', 'buffers.c', 'cases.c', 'counting.c', 'errors.c', 'inputs.c', 'instance.c', 'options.c', 'report.c',
     'stress.c', 'timing.c',
+    'operations/backward.c',
     'operations/compare.c', 'operations/experts.c', 'operations/fused.c', 'operations/routing.c', 'operations/rows.c',
     'operations/weights.c', 'operations/yardsticks.c',
     references, '../test/support/random.c',
@@ -31,7 +32,8 @@ weight_types = ['bf16', 'f16', 'fp8', 'mxfp4', 'nvfp4', 'int4', 'int8']
 instances = get_option('tuned')
 foreach op, dtypes : {
     'gating': ['bf16', 'f16', 'f32'], 'plan': ['bf16'], 'permute': row_types, 'quant': row_types, 'gather': row_types,
-    'dispatch': row_types, 'experts': weight_types, 'layer': weight_types, 'reference': ['bf16'], 'yardsticks': ['bf16'],
+    'dispatch': row_types, 'experts': weight_types, 'layer': weight_types, 'backward': ['bf16', 'f16'],
+    'reference': ['bf16'], 'yardsticks': ['bf16'],
 }
     foreach dtype : dtypes
         instances += op + '-' + dtype

@@ -3,7 +3,8 @@
 import importlib.util
 import sys
 
-import engines  # noqa: F401 - registers its peers
+import backward  # noqa: F401 - registers its peers
+import engines  # noqa: F401 - likewise
 import pytorch  # noqa: F401 - likewise
 from harness import PEERS, Bench
 

@@ -138,9 +138,10 @@ class Bench:
         calls = [first, *filter(None, map(each.prepare, problems[1:]))]
         for call in calls[1:]:
             call()
-        if EMULATED or waits_for_device(first):
+        # Autograd keeps to the stream of its forward pass, so a graph cannot capture the backward pass alone.
+        if EMULATED or problems[0].op == "backward" or waits_for_device(first):
             turns = itertools.cycle(calls)
-            self.report(each, "" if EMULATED else "no graph: it waits for the device", lambda: next(turns)(), 1)
+            self.report(each, "" if EMULATED else "no graph: it cannot be captured", lambda: next(turns)(), 1)
             return
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):

@@ -21,6 +21,7 @@ OUTPUTS = {
     "experts": ("rows",),
     "dispatch": ("rows", "row_scales"),
     "layer": ("out",),
+    "backward": ("x_grad",),
 }
 
 

@@ -9,6 +9,8 @@ from problem import BLOCK, OUTPUTS, Call, Problem, dequantised
 from torch import Tensor
 from torch.nn import functional
 
+FORWARD_OPS = [op for op in OUTPUTS if op != "backward"]
+
 Outputs = tuple[Tensor, ...]
 Experts = Callable[[Problem, Tensor, Tensor], Tensor]
 
@@ -112,7 +114,7 @@ def in_bf16(p: Problem) -> Problem:
     return replace(p, buffers=expanded)
 
 
-@peer("torch-eager", "torch", *OUTPUTS)
+@peer("torch-eager", "torch", *FORWARD_OPS)
 def eager(p: Problem) -> Call:
     p = in_bf16(p)
     return lambda: compute(p, experts_in_turn)
@@ -130,7 +132,7 @@ compiled_compute = torch.compile(
 )
 
 
-@peer("torch-compile", "torch", *OUTPUTS)
+@peer("torch-compile", "torch", *FORWARD_OPS)
 def compiled(p: Problem) -> Call | None:
     # The compiler knows the grouped GEMM in bf16 only.
     if "w_up" in p.buffers and p.dtype == "f16":
