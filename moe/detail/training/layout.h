@@ -1,8 +1,8 @@
 /* Where a training layer's buffers lie, in bytes. It is C, since api/training.h declares their sizes. */
+#include "../../api/training.h" /* before the guard, as it includes this file for check.h */
+
 #ifndef MOE_DETAIL_TRAINING_LAYOUT_H
 #define MOE_DETAIL_TRAINING_LAYOUT_H
-
-#include "../../api/training.h"
 
 /* As a gated layer's or as a routed one's, and with tokens. */
 static inline bool moe_training_shape_fits(const moe_layer_forward_params *p) {
