@@ -110,7 +110,7 @@ static moe_gather_params gather_params(const call &c, const moe_plan_params &pla
     return gather;
 }
 
-// `route(c)` launches whatever writes `routing`. The layer's checks imply the stages', so none of them refuses.
+// `route()` launches whatever writes `routing`. The layer's checks imply the stages', so none of them refuses.
 template <typename T, typename Weight, typename SharedWeight, typename Id, typename Route>
 static moe_status run_general_path(call &c, routing routing, moe_launch launch, Route route) {
     const moe_layer_params &p = c.p;
@@ -120,7 +120,7 @@ static moe_status run_general_path(call &c, routing routing, moe_launch launch, 
     if (routed.fp8_tokens && runs_shared_expert(p)) MOE_TRY((choose_fp8_tokens<T, SharedWeight>(c, shared)));
     MOE_TRY(chain_launches(c, common_terms_kernel<T>, launch));
 
-    MOE_TRY(route(c));
+    MOE_TRY(route());
     MOE_TRY(moe_plan<Id>(&plan, c.take_launch()));
     if constexpr (is_same<Weight, __nv_fp8_e4m3>) {
         const moe_quant_params quant = quant_params(c);

@@ -35,7 +35,7 @@ template <typename T, typename Logit, int MaxExperts, typename Weight, typename 
 static moe_status run_gated(call c, moe_launch launch) {
     const moe_gating_params gating = gating_params(c.p, c.at);
     const routing routing = {gating.ids, static_cast<const float *>(gating.weights)};
-    return run_general_path<T, Weight, SharedWeight, int32_t>(c, routing, launch, [&](call &c) -> moe_status {
+    return run_general_path<T, Weight, SharedWeight, int32_t>(c, routing, launch, [&]() -> moe_status {
         if (c.p.router.data) MOE_TRY((router::launch_router<T, Logit>(router_params(c), c.chip, c.take_launch())));
         return moe_gating<Logit, MaxExperts>(&gating, c.take_launch());
     });
@@ -49,7 +49,7 @@ static moe_status run_routed(call c, moe_launch launch) {
     float *const weights = c.buffer<float>(c.at.weights);
     const routing routing = {localises ? ids : given.ids,
                              localises ? weights : static_cast<const float *>(given.weights)};
-    return run_general_path<T, Weight, SharedWeight, Id>(c, routing, launch, [&](call &c) -> moe_status {
+    return run_general_path<T, Weight, SharedWeight, Id>(c, routing, launch, [&]() -> moe_status {
         return localises ? launch_localise(given, ids, weights, c.take_launch()) : MOE_OK;
     });
 }

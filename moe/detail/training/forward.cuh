@@ -49,12 +49,13 @@ static moe_status run_gated(const moe_layer_forward_params &p, moe_launch launch
     if (p.saved) gating.weights = saved.weights;
 
     const layer::routing routing = {gating.ids, static_cast<const float *>(gating.weights)};
-    MOE_TRY((layer::run_general_path<T, T, T, int32_t>(c, routing, launch, [&](layer::call &c) -> moe_status {
+    const auto route = [&]() -> moe_status {
         const moe_gating_params choose = choosing(gating, saved.choices, c.buffer<float>(c.at.weights));
         if (p.saved) MOE_TRY((moe_gating<Logit, MaxExperts>(&choose, c.take_launch())));
         MOE_TRY((moe_gating<Logit, MaxExperts>(&gating, c.take_launch())));
         return apply_capacity<int32_t>(p, c, gating.ids, routing.weights);
-    })));
+    };
+    MOE_TRY((layer::run_general_path<T, T, T, int32_t>(c, routing, launch, route)));
     if (!p.saved || !p.layer.gating.weights) return MOE_OK;
     return cudaMemcpyAsync(p.layer.gating.weights, saved.weights, saved.slots * sizeof(float), cudaMemcpyDeviceToDevice,
                            launch.stream);
@@ -67,7 +68,7 @@ static moe_status run_routed(const moe_layer_forward_params &p, moe_launch launc
     MOE_TRY(prepare_call(p, true, &c));
     Id *const ids = c.buffer<Id>(c.at.ids);
     float *const weights = p.saved ? saved_buffers_of(p).weights : c.buffer<float>(c.at.weights);
-    return layer::run_general_path<T, T, T, Id>(c, {ids, weights}, launch, [&](layer::call &c) -> moe_status {
+    return layer::run_general_path<T, T, T, Id>(c, {ids, weights}, launch, [&]() -> moe_status {
         MOE_TRY(layer::launch_localise(p.layer.gating, ids, weights, c.take_launch()));
         return apply_capacity<Id>(p, c, ids, weights);
     });
