@@ -4,6 +4,7 @@
 #include "kernel.cuh"
 
 #include <cub/block/block_scan.cuh>
+#include <cub/thread/thread_search.cuh>
 
 namespace moe_detail {
 
@@ -24,19 +25,6 @@ MOE_DEVICE void capped_running_sums(unsigned *values, int count, unsigned limit)
         before += total;
         __syncthreads();
     }
-}
-
-// The first of the ascending `ends` that is above `row`, or `count`.
-MOE_DEVICE int chunk_of_row(const unsigned *ends, int count, unsigned row) {
-    int low = 0;
-    for (int high = count; low < high;) {
-        const int middle = (low + high) / 2;
-        if (ends[middle] > row)
-            high = middle;
-        else
-            low = middle + 1;
-    }
-    return low;
 }
 
 // Chunks are cut off at the end of the rows, and a chunk goes only to the first position that names it. So the chunks
@@ -63,7 +51,7 @@ static __global__ void __launch_bounds__(chunk_threads) chunk_map_kernel(moe_reo
 
     const unsigned threads = gridDim.x * chunk_threads;
     for (unsigned row = blockIdx.x * chunk_threads + threadIdx.x; row < unsigned(p.rows); row += threads) {
-        const int chunk = chunk_of_row(in_ends, p.chunks, row);
+        const int chunk = cub::UpperBound(in_ends, p.chunks, row); // the first that ends after the row
         const bool moves = chunk < p.chunks && positions[chunk] != nowhere;
         const int destination = moves ? int(out_ends[positions[chunk]] - (in_ends[chunk] - row)) : -1;
         if (p.row_map)

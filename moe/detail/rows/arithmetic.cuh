@@ -3,6 +3,7 @@
 // accumulate for the addend, with its factor or 1, and then for the residual; and pack<Out>, the one rounding.
 #pragma once
 
+#include "../access.cuh"
 #include "../element8.cuh"
 
 namespace moe_detail {
@@ -24,13 +25,10 @@ static inline float factor_or_one(float factor) { return factor == 0 ? 1.0F : fa
 MOE_DEVICE float scale_or_one(const float *scale) { return scale ? *scale : 1.0F; }
 MOE_DEVICE float inverse_or_one(const float *scale) { return scale ? divide(1.0F, *scale) : 1.0F; }
 
-template <typename A, typename B, typename C>
-union union_of {
-    char a[sizeof(A)], b[sizeof(B)], c[sizeof(C)];
-};
+static constexpr int lesser(int a, int b) { return a < b ? a : b; }
 
 // The elements in a vector, such that the widest type moves in 16-byte accesses and all in whole sectors.
 template <typename A, typename B, typename C = A>
-constexpr int common_length = 16 / sizeof(union_of<A, B, C>);
+constexpr int common_length = lesser(vector_length<A>, lesser(vector_length<B>, vector_length<C>));
 
 } // namespace moe_detail
