@@ -87,7 +87,7 @@ static __global__ void __launch_bounds__(plain_threads, 10)
         for (int i = 0; i < Vectors && i * step < remaining; i++)
 #pragma unroll
             for (const int first : starts)
-                if (first >= 0) __stcs(column + unsigned(first) + i * warp_size, vectors[i]);
+                if (first >= 0) store_streaming(column + unsigned(first) + i * warp_size, vectors[i]);
     });
 }
 

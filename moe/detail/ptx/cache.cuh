@@ -1,4 +1,4 @@
-// Loads that say how long their data is worth caching.
+// Accesses that say how long their data is worth caching.
 #pragma once
 
 #include "../device.cuh"
@@ -13,6 +13,14 @@ MOE_DEVICE uint4 load_once(const void *source) {
                  : "l"(source)
                  : "memory");
     return value;
+}
+
+// For data that this kernel does not read again: it is the first to leave L2.
+MOE_DEVICE void store_streaming(uint4 *destination, uint4 value) {
+    asm volatile("st.global.cs.v4.u32 [%0], {%1, %2, %3, %4};"
+                 :
+                 : "l"(__cvta_generic_to_global(destination)), "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w)
+                 : "memory");
 }
 
 MOE_DEVICE void prefetch_to_l2(const void *source) { asm volatile("prefetch.global.L2 [%0];" : : "l"(source)); }

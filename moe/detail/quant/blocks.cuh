@@ -13,7 +13,7 @@ constexpr int weight_block_threads = 512;
 // `p` has its strides filled in. The gate's and up's rows are two parts, which are cut into blocks apart, and the
 // blocks of threads are in the order of the scales. A thread has one vector in each of several rows.
 template <typename From, typename To>
-static __global__ void __launch_bounds__(weight_block_threads, 2)
+static __global__ void __launch_bounds__(weight_block_threads, sizeof(From) == 4 ? 1 : 2)
     blocks_kernel(const moe_quant_blocks_params p, unsigned parts) {
     constexpr int N = is_code<From> ? vector_length<To> : vector_length<From>, lanes = MOE_QUANT_BLOCK / N;
     constexpr int rows_apart = weight_block_threads / lanes, vectors = MOE_QUANT_BLOCK / rows_apart;
@@ -22,17 +22,16 @@ static __global__ void __launch_bounds__(weight_block_threads, 2)
     const unsigned band = blockIdx.x / across, expert = band / down / parts, part = band / down % parts;
     const int column = int(blockIdx.x % across * MOE_QUANT_BLOCK + threadIdx.x % lanes * N);
     const int part_row = int(band % down * MOE_QUANT_BLOCK + threadIdx.x / lanes);
-    const auto row = [&](int i) {
-        return int64_t(part_row + i * rows_apart) * row_step + part * (row_step == 2 ? 1 : part_rows);
-    };
+    const int64_t row = int64_t(part_row) * row_step + part * (row_step == 2 ? 1 : part_rows);
     const auto remaining = [&](int i) { return part_row + i * rows_apart < part_rows ? p.width - column : 0; };
-    const From *in = static_cast<const From *>(p.in) + expert * p.in_expert_stride + column;
-    To *out = static_cast<To *>(p.out) + expert * p.out_expert_stride + column;
+    const From *in = static_cast<const From *>(p.in) + expert * p.in_expert_stride + row * p.in_stride + column;
+    To *out = static_cast<To *>(p.out) + expert * p.out_expert_stride + row * p.out_stride + column;
     wait_for_predecessor();
 
     packed<From, N> loaded[vectors];
 #pragma unroll
-    for (int i = 0; i < vectors; i++) loaded[i] = load_vector<false, N>(in + row(i) * p.in_stride, remaining(i));
+    for (int i = 0; i < vectors; i++)
+        loaded[i] = load_vector<false, N>(in + i * rows_apart * row_step * p.in_stride, remaining(i));
     float multiplier;
     if constexpr (is_code<From>) {
         multiplier = p.scales[blockIdx.x];
@@ -46,7 +45,8 @@ static __global__ void __launch_bounds__(weight_block_threads, 2)
     }
 #pragma unroll
     for (int i = 0; i < vectors; i++)
-        store_vector<false>(out + row(i) * p.out_stride, multiplied<To>(loaded[i], multiplier), remaining(i));
+        store_vector<false>(out + i * rows_apart * row_step * p.out_stride, multiplied<To>(loaded[i], multiplier),
+                            remaining(i));
 }
 
 template <typename From, typename To>
