@@ -54,6 +54,29 @@ Test(bad_cases, an_array_under_another_name) {
     expect_command(0, "within bounds", "touch case/x.npy case/shared_notes.txt && demo case");
 }
 
+static void use_case(const char *name) {
+    expect_command(0, "", "rm -r case && cp -r \"$CASES/%s\" case && chmod -R u+w case", name);
+}
+
+Test(bad_cases, quantised_weights) {
+    expect_rejected("set_key group 32", "needs a quantised format");
+    use_case("mixtral_awq");
+    expect_rejected("sed -i '/^format/d; /^group=/d; /^bits/d' config", "the config calls for w_up.bf16");
+    expect_rejected("set_key format exl2", "format is 'exl2'; it must be bf16|");
+    expect_rejected("set_key group 64", "w_up.scales.f16 is too long");
+    expect_rejected("set_key bits 8", "bits is 8");
+    expect_rejected("set_key format q4_k", "256 in Q4_K");
+    expect_rejected("set_key act_order true", "act_order");
+    expect_rejected("touch w_down.g_idx.i32", "w_down.g_idx");
+    expect_rejected("rm w_down.zeros", "w_down.zeros is missing");
+    expect_rejected("rm w_up.scales.f16", "w_up.scales.TYPE is missing");
+    expect_rejected("touch w_up.scales.f32", "has both");
+    use_case("kimi_int4");
+    expect_rejected("touch w_up.zeros.i32", "w_up.zeros.i32 cannot be read");
+    use_case("qwen3_nvfp4");
+    expect_rejected("rm w_up.global.f32", "w_up.global.f32 is missing");
+}
+
 Test(bad_cases, a_repeated_key) {
     expect_rejected("echo Top_K=1 >>config", "the key 'Top_K' is repeated; line");
     expect_command(0, "the key 'top_k' is repeated", "echo top_k=2 >>case/config && demo case");

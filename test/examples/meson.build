@@ -12,6 +12,6 @@ suites += {'examples': {
     'instances': [],
     'programs': example_programs,
     'linked': {'demo': files('../../examples/layer.cu', 'run_layer.c'), 'train': files('../../examples/train.c')},
-    'uses': ['layer', 'experts', 'backward', 'balance'],
+    'uses': ['layer', 'experts', 'backward', 'balance', 'weights'],
     'chips': [example_chip],
 }}

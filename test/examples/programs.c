@@ -1,26 +1,23 @@
 /* The examples on good input. Each checks its own result, against Transformers' in the layer's case. */
 #include "shell.h"
 
+#include <glob.h>
+#include <libgen.h>
+#include <stdlib.h>
+#include <unistd.h>
+
 TestSuite(programs, .init = enter_scratch_folder, .fini = remove_scratch_folder);
 
-static bool has_fp8(void) {
-    int major = 0, minor = 0;
-    expect_cuda(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, 0));
-    expect_cuda(cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, 0));
-    return major * 10 + minor >= 89;
+static void expect_every_case(const char *options) {
+    glob_t configs;
+    expect(!chdir(getenv("CASES")) && !glob("*/config", 0, NULL, &configs), "there are no cases");
+    for (size_t i = 0; i < configs.gl_pathc; i++)
+        expect_command(0, "within bounds", "demo %s %s", dirname(configs.gl_pathv[i]), options);
+    globfree(&configs);
 }
 
-static const char *const cases[] = {"small",   "deepseek_v2", "deepseek_v3",   "deepseek_v4",
-                                    "gpt_oss", "llama4",      "mixtral_geglu", "nemotron_h"};
-
-Test(programs, every_case_in_bf16) {
-    for (int i = 0; i < COUNT(cases); i++) expect_command(0, "within bounds", "demo \"$CASES/%s\"", cases[i]);
-}
-
-Test(programs, every_case_in_fp8) {
-    for (int i = 0; i < COUNT(cases); i++)
-        expect_command(!has_fp8(), has_fp8() ? "within bounds" : "sm_89", "demo \"$CASES/%s\" --fp8", cases[i]);
-}
+Test(programs, every_case_in_its_own_format) { expect_every_case(""); }
+Test(programs, every_case_in_fp8) { expect_every_case("--fp8"); }
 
 Test(programs, results_are_written_without_expected_ones) {
     expect_command(0, "Ran 96 tokens", "mv case/expected . && demo case 'new folder/out'");
