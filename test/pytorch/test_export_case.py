@@ -47,7 +47,8 @@ def test_the_recipes_make_the_fixtures(recipe, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("family", "layer"), [("gpt_oss", 0), ("glm4_moe", 1), ("llama4_text", 0), ("nemotron_h", 1), ("deepseek_v4", 0)]
+    ("family", "layer"),
+    [("gpt_oss", 0), ("glm4_moe", 1), ("llama4_text", 0), ("nemotron_h", 1), ("deepseek_v4", 0), ("granitemoe", 1)],
 )
 def test_a_saved_checkpoint(family, layer, tmp_path):
     model = random_model(family)
@@ -97,6 +98,17 @@ def rewrite(folder, change, **settings):
     save_file(change({key: tensor.clone() for key, tensor in tensors.items()}), folder / "model.safetensors")
     config = json.loads((folder / "config.json").read_text())
     (folder / "config.json").write_text(json.dumps(config | settings))
+
+
+def test_kimi_k2_from_only_the_files_that_it_needs(tmp_path):
+    folder = tmp_path / "model"
+    save_random_checkpoint(random_model("deepseek_v3"), "int4", folder)
+    rewrite(folder, dict, model_type="kimi_k2")
+    places = {key: "absent" if ".layers.1." in key else "first" for key in load_file(folder / "model.safetensors")}
+    (folder / "model.safetensors").rename(folder / "first")
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": places}))
+    export(folder, tmp_path / "case")
+    expect_agreement(tmp_path / "case")
 
 
 def test_transformers_fused_fp8_scales(tmp_path):
