@@ -58,6 +58,18 @@ MOE_DEVICE float round_up_to_power_of_two(float value) {
     return __uint_as_float((__float_as_uint(value) + mantissa_bits) & ~mantissa_bits);
 }
 
+// Code's largest value over `amax`, rounded as IEEE division would: one Newton step and one correction do that for
+// these three dividends. div.rn holds a call, which costs a GEMM's epilogue its registers. Both sides shrink first, so
+// that the reciprocal is never subnormal.
+template <typename Code>
+MOE_DEVICE float multiplier_for(float amax) {
+    constexpr float dividend = element<Code>::largest * 0x1p-16F;
+    const float divisor = multiply(amax, 0x1p-16F), rough = approximate_reciprocal(divisor);
+    const float reciprocal = multiply_add(multiply_add(negate(divisor), rough, 1.0F), rough, rough);
+    const float quotient = multiply(dividend, reciprocal);
+    return multiply_add(multiply_add(negate(divisor), quotient, dividend), reciprocal, quotient);
+}
+
 // Both are NaN for a group that holds a NaN or an infinity.
 template <typename Code>
 MOE_DEVICE group_scale scale_for(float amax, bool power_of_two = false) {
@@ -66,7 +78,7 @@ MOE_DEVICE group_scale scale_for(float amax, bool power_of_two = false) {
     amax = max_or_nan(amax, smallest_amax);
     amax = multiply_add(amax, 0.0F, amax); // infinity becomes NaN
     const float scale = multiply(amax, 1.0F / largest);
-    if (!power_of_two) return {scale, divide(largest, amax)};
+    if (!power_of_two) return {scale, multiplier_for<Code>(amax)};
     if (isnan(scale)) return {scale, scale};
     const float rounded = round_up_to_power_of_two(scale);
     return {rounded, __uint_as_float(2 * exponent_of_one - __float_as_uint(rounded))};
@@ -84,12 +96,6 @@ MOE_DEVICE quantised<Code, N> quantise_group(const packed<T, N> &vector, int gro
     const float amax = largest_across<MOE_DEFAULT_GROUP / N>(largest_magnitude(vector), int(unsigned(group) / N));
     const group_scale scale = scale_for<Code>(amax, power_of_two);
     return {multiplied<Code>(vector, scale.multiplier), scale.scale};
-}
-
-// Two neighbours of an MMA fragment, to FP8.
-template <typename Code>
-MOE_DEVICE uint16_t encode_pair(float first, float second, float multiplier) {
-    return element<Code>::narrow_pair(multiply(first, multiplier), multiply(second, multiplier));
 }
 
 } // namespace moe_detail
