@@ -34,7 +34,7 @@ Test(builds, old_code_on_a_new_chip_keeps_stream_order, .init = emulate_a_newer_
 Test(builds, fast_math_changes_no_bit) {
     enum { ROWS = 8, WIDTH = 16 };
     for (int i = 0; i < 2 * (MOE_GPT_OSS + 1); i++) {
-        experts_operands operands = make_operands((experts_case){.kernel = "kernel",
+        experts_operands operands = make_operands((experts_case){.kernel = i % 2 ? "tile_kernel" : "split_k_kernel",
                                                                  .batch_invariant = i % 2,
                                                                  .up = sm80_up_bf16,
                                                                  EXPERT_COUNTS(ROWS),

@@ -6,21 +6,32 @@
  * has a NaN code only if it is meant to, as zero times NaN would spoil the rest. */
 enum { WIDTH = 32, FP8_NAN = 0x7F };
 
+static bool on_tiles;
+
+/* Runs the body that follows on each kernel. */
+#define ON_BOTH_KERNELS(name)                                                                                          \
+    static void name(void);                                                                                            \
+    Test(codes, name##_on_tiles) { on_tiles = true, name(); }                                                          \
+    Test(codes, name##_with_split_k) { name(); }                                                                       \
+    static void name(void)
+
 typedef struct code_table {
     experts_operands operands;
     weights_shape shape;
     weights_layout layout;
 } code_table;
 
-static code_table new_table(weights_recipe recipe, int experts, int rows, bool on_tiles) {
-    int *counts = host_zeros(experts * sizeof(int));
+static code_table new_table(weights_recipe recipe, int experts, int rows) {
+    /* Empty experts at the end bring the rows an expert down to what the split-K kernel takes. */
+    const int all_experts = on_tiles ? experts : 4 * experts;
+    int *counts = host_zeros(all_experts * sizeof(int));
     for (int e = 0; e < experts; e++) counts[e] = WIDTH;
-    code_table table = {.operands = make_operands((experts_case){.kernel = "kernel",
+    code_table table = {.operands = make_operands((experts_case){.kernel = on_tiles ? "tile_kernel" : "split_k_kernel",
                                                                  .batch_invariant = on_tiles,
                                                                  .down = true,
                                                                  .precision = WEIGHT_ONLY,
                                                                  .weights = recipe,
-                                                                 .experts = experts,
+                                                                 .experts = all_experts,
                                                                  .counts = counts,
                                                                  .in_width = WIDTH,
                                                                  .out_width = rows})};
@@ -41,7 +52,7 @@ static code_table new_table(weights_recipe recipe, int experts, int rows, bool o
 static void check_table(const code_table *table, int roundings) {
     const moe_up_params *p = &table->operands.host;
     const void *out = run_operands(&table->operands).out;
-    for (int i = 0; i < p->experts * table->shape.out; i++) {
+    for (int i = 0; i < p->rows / WIDTH * table->shape.out; i++) {
         const int expert = i / table->shape.out, row = i % table->shape.out;
         double exact[WIDTH];
         reference_weight_row(&p->weights, table->shape, expert, row, exact);
@@ -60,7 +71,7 @@ static void check_table(const code_table *table, int roundings) {
 
 /* Even rows have every code. Odd ones have only 0, 0.5, 1 and 1.5, which fit bf16 at the largest scales too. */
 static void check_every_4_bit_scale(weights_recipe recipe, int roundings) {
-    const code_table table = new_table(recipe, 1, 512, true);
+    const code_table table = new_table(recipe, 1, 512);
     const moe_expert_weights *w = &table.operands.host.weights;
     for (int i = 0; i < 512 * table.layout.groups; i++)
         code_store(8, (void *)w->scales, i, i / table.layout.groups / 2);
@@ -69,11 +80,11 @@ static void check_every_4_bit_scale(weights_recipe recipe, int roundings) {
     check_table(&table, roundings);
 }
 
-Test(codes, mxfp4_is_exact_at_all_256_scales) {
+ON_BOTH_KERNELS(mxfp4_is_exact_at_all_256_scales) {
     check_every_4_bit_scale((weights_recipe){.format = MOE_FORMAT_MXFP4}, 0);
 }
 
-Test(codes, nvfp4_is_exact_at_all_256_scales) {
+ON_BOTH_KERNELS(nvfp4_is_exact_at_all_256_scales) {
     check_every_4_bit_scale((weights_recipe){.format = MOE_FORMAT_NVFP4}, 0);
     check_every_4_bit_scale((weights_recipe){.format = MOE_FORMAT_NVFP4, .global_scales = true}, 1);
 }
@@ -83,14 +94,14 @@ static void check_scales_of_type(weights_recipe recipe) {
     const double wide[] = {0x1p-126, 3e-20, 1e-3, -0.7, 1, 127.9, 128, 255.9, 256, 3e10, 7e35, 0x1p127, 0, NAN};
     const double halves[] = {0x1p-24, 0x1p-14, 1e-3, -0.7, 1, 127.9, 128, 255.9, 256, 3e3, 3e4, 65504, 0, NAN};
     const double *scales = recipe.scale_type == MOE_WEIGHT_SCALE_F16 ? halves : wide;
-    const code_table table = new_table(recipe, COUNT(wide), 8, true);
+    const code_table table = new_table(recipe, COUNT(wide), 8);
     const int64_t each = table.layout.scale_rows * table.layout.groups;
     for (int i = 0; i < COUNT(wide) * each; i++)
         weight_scale_store(recipe.scale_type, (void *)table.operands.host.weights.scales, i, scales[i / each]);
     check_table(&table, 2);
 }
 
-Test(codes, fp8_and_integers_at_the_ends_of_each_type_of_scale) {
+ON_BOTH_KERNELS(fp8_and_integers_at_the_ends_of_each_type_of_scale) {
     for (int type = MOE_WEIGHT_SCALE_F32; type <= MOE_WEIGHT_SCALE_E8M0; type++) {
         for (int scaling = MOE_FP8_BLOCK; scaling <= MOE_FP8_TENSOR; scaling++)
             check_scales_of_type(
@@ -104,8 +115,8 @@ Test(codes, fp8_and_integers_at_the_ends_of_each_type_of_scale) {
 }
 
 /* Row 2k has a NaN at input k, of either sign. Its neighbours have the largest finite codes, which must stay finite. */
-Test(codes, an_fp8_nan_anywhere_spoils_its_own_column) {
-    const code_table table = new_table((weights_recipe){.format = MOE_FORMAT_FP8}, 1, 4 * WIDTH, true);
+ON_BOTH_KERNELS(an_fp8_nan_anywhere_spoils_its_own_column) {
+    const code_table table = new_table((weights_recipe){.format = MOE_FORMAT_FP8}, 1, 4 * WIDTH);
     for (int i = 0; i < 4 * WIDTH * WIDTH; i++) {
         const int row = i / WIDTH, sign = row / (2 * WIDTH) * 0x80;
         const bool nan = row % 2 == 0 && i % WIDTH == row / 2 % WIDTH;

@@ -6,6 +6,7 @@ suites += {'experts': {
         'hopper.c',
         'hostile.c',
         'refusals.c',
+        'split_k.c',
         'tiles.c',
         'values.c',
     ),

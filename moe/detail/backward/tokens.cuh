@@ -28,7 +28,8 @@ struct transposed_types : operand_types<T, T, T> {
         const derivative &d = static_cast<const Params &>(p).derivative;
         if (!d.pre_activation) return;
         bar_sync(epilogue_barriers, epilogue_threads);
-        differentiate_rows<T, group_threads>(d, {tile.first_row, tile.rows}, first_column(p, tile, group_index()),
+        differentiate_rows<T, group_threads>(d, {tile.first_row, tile.rows},
+                                             first_column(p, tile, int(threadIdx.x / group_threads)),
                                              int(threadIdx.x) % group_threads);
     }
 };

@@ -31,8 +31,14 @@ struct slab_places {
     // Warps w and w + 4 share a scheduler. With 4 across they have different tokens, which evens out a short tile.
     MOE_DEVICE int warp_row(int warp) { return WarpsAcross == 8 ? 0 : (warp / 2 + warp / 4) % 2 * 8; }
     MOE_DEVICE int warp_column(int warp) { return WarpsAcross == 8 ? warp * 16 : warp / 4 * 64 + warp % 2 * 32; }
-    MOE_DEVICE int row(int r) { return warp_row(warp_index()) + r / 2 * 8 + lane_index() % 4 * 2 + r % 2; }
-    MOE_DEVICE int column(int c) { return warp_column(warp_index()) + c * 8 + lane_index() / 4; }
+
+    unsigned thread;
+
+    __device__ __forceinline__ int warp() const { return int(thread / warp_size); }
+    __device__ __forceinline__ int lane() const { return int(thread % warp_size); }
+    __device__ __forceinline__ int group() const { return int(thread / group_threads); }
+    __device__ __forceinline__ int row(int r) const { return warp_row(warp()) + r / 2 * 8 + lane() % 4 * 2 + r % 2; }
+    __device__ __forceinline__ int column(int c) const { return warp_column(warp()) + c * 8 + lane() / 4; }
 };
 
 using slab_halves = float[2][slab_values];
@@ -44,54 +50,53 @@ struct staging_buffer {
     __device__ __forceinline__ uint32_t next_slab() { return address + turns++ % 2 * (staging_bytes / 2); }
 };
 
-MOE_DEVICE int group_index() { return int(threadIdx.x / group_threads); }
-
 // A scale block lies across both groups. Once they read each other's bytes, every turn must wait for both.
 template <typename Types>
-MOE_DEVICE void wait_for_slab(const projection &p) {
+MOE_DEVICE void wait_for_slab(const projection &p, int group) {
     if (writes_scales<Types>(p))
         bar_sync(epilogue_barriers, epilogue_threads);
     else
-        bar_sync(1 + group_index(), group_threads);
+        bar_sync(1 + group, group_threads);
 }
 
 template <typename T, typename Places>
-MOE_DEVICE void stage_narrowed(uint32_t slab, const float (&values)[slab_values], int half) {
-    const uint32_t corner = slab + group_index() * 2 * line_bytes + half * line_bytes;
+MOE_DEVICE void stage_narrowed(Places at, uint32_t slab, const float (&values)[slab_values], int half) {
+    const uint32_t corner = slab + at.group() * 2 * line_bytes + half * line_bytes;
 #if __CUDA_ARCH__ >= 900
     // Lane l gives the address of row l % 8 of matrix l / 8, which is made of values 2 * (l / 8) and the next.
-    const int first = lane_index() / 8 * 2;
-    const int row = Places::warp_row(warp_index()) + Places::row_of(first) / 2 * 8 + lane_index() % 8;
-    const int column = Places::warp_column(warp_index()) % group_columns + Places::column_of(first) * 8;
+    const int first = at.lane() / 8 * 2;
+    const int row = Places::warp_row(at.warp()) + Places::row_of(first) / 2 * 8 + at.lane() % 8;
+    const int column = Places::warp_column(at.warp()) % group_columns + Places::column_of(first) * 8;
     stmatrix_trans(corner + row * staging_pitch + 2 * column, pack<T>(values).words);
 #else
 #pragma unroll
     for (int i = 0; i < slab_values; i++)
-        in_shared<T>(corner + Places::row(Places::row_of(i)) * staging_pitch +
-                     Places::column(Places::column_of(i)) % group_columns * 2) = from_f32<T>(values[i]);
+        in_shared<T>(corner + at.row(Places::row_of(i)) * staging_pitch +
+                     at.column(Places::column_of(i)) % group_columns * 2) = from_f32<T>(values[i]);
 #endif
 }
 
 // Rounds the first `halves` to T. Then each thread has 8 columns of one row, and if that is the tile's, calls
 // store(row, column in the half, vectors).
 template <typename Types, typename Places, typename Store>
-MOE_DEVICE void turn_narrowed(const projection &p, staging_buffer &staging, row_span rows, const slab_halves &values,
-                              int halves, Store store) {
+MOE_DEVICE void turn_narrowed(const projection &p, Places at, staging_buffer &staging, row_span rows,
+                              const slab_halves &values, int halves, Store store) {
     const uint32_t slab = staging.next_slab();
-    stage_narrowed<typename Types::T, Places>(slab, values[0], 0);
-    if (halves == 2) stage_narrowed<typename Types::T, Places>(slab, values[1], 1);
-    wait_for_slab<Types>(p);
-    const int row = int(threadIdx.x) % group_threads / line_vectors, vector = int(threadIdx.x) % line_vectors;
-    const uint32_t own = slab + row * staging_pitch + group_index() * 2 * line_bytes + vector * vector_bytes;
+    stage_narrowed<typename Types::T>(at, slab, values[0], 0);
+    if (halves == 2) stage_narrowed<typename Types::T>(at, slab, values[1], 1);
+    wait_for_slab<Types>(p, at.group());
+    const int row = int(at.thread % group_threads / line_vectors), vector = int(at.thread % line_vectors);
+    const uint32_t own = slab + row * staging_pitch + at.group() * 2 * line_bytes + vector * vector_bytes;
     uint4 vectors[2] = {in_shared<uint4>(own)};
     if (halves == 2) vectors[1] = in_shared<uint4>(own + line_bytes);
-    if (row < rows.count) store(rows.first + row, group_index() * group_columns + vector * 8, vectors);
+    if (row < rows.count) store(rows.first + row, at.group() * group_columns + vector * 8, vectors);
+    reconverge();
 }
 
 template <typename Types, typename Places>
-MOE_DEVICE void store_pre_activation(const projection &p, staging_buffer &staging, const expert_tile &tile,
+MOE_DEVICE void store_pre_activation(const projection &p, Places at, staging_buffer &staging, const expert_tile &tile,
                                      row_span rows, const slab_halves &values) {
-    turn_narrowed<Types, Places>(p, staging, rows, values, 2, [&](int row, int in_half, uint4(&vectors)[2]) {
+    turn_narrowed<Types>(p, at, staging, rows, values, 2, [&](int row, int in_half, uint4(&vectors)[2]) {
         const bool interleaved = p.activation.gate == MOE_GATE_INTERLEAVED;
         if (interleaved) {
             const auto zip = [](uint32_t g0, uint32_t u0, uint32_t g1, uint32_t u1) -> uint4 {
@@ -114,16 +119,16 @@ MOE_DEVICE void store_pre_activation(const projection &p, staging_buffer &stagin
 
 // One scale block of each row, which stays f32 until its scale is known. Sixteen lanes share a row.
 template <typename Types, typename Places>
-MOE_DEVICE void store_scaled(const projection &p, staging_buffer &staging, row_span rows, int first_column,
+MOE_DEVICE void store_scaled(const projection &p, Places at, staging_buffer &staging, row_span rows, int first_column,
                              const float (&values)[slab_values]) {
     const uint32_t slab = staging.next_slab();
 #pragma unroll
     for (int i = 0; i < slab_values; i++)
-        in_shared<float>(slab + Places::row(Places::row_of(i)) * staging_pitch +
-                         Places::column(Places::column_of(i)) * 4) = values[i];
-    wait_for_slab<Types>(p);
+        in_shared<float>(slab + at.row(Places::row_of(i)) * staging_pitch + at.column(Places::column_of(i)) * 4) =
+            values[i];
+    wait_for_slab<Types>(p, at.group());
 
-    const int row = int(threadIdx.x) / 16, own_column = int(threadIdx.x) % 16 * 4;
+    const int row = int(at.thread / 16), own_column = int(at.thread % 16 * 4);
     const int columns_left = p.weights.columns - first_column - own_column;
     packed<float, 4> quads[2];
     float amax = 0;
@@ -133,20 +138,25 @@ MOE_DEVICE void store_scaled(const projection &p, staging_buffer &staging, row_s
         if (q * group_columns < columns_left) amax = max_or_nan(amax, largest_magnitude(quads[q]));
     }
     const group_scale scale = out_scale<Types>(p, largest_across<16>(amax));
+    // Converted whether stored or not: to ptxas, a register that is written under a condition is live all the time.
+    const auto store = [&](auto element) {
+        using Element = decltype(element);
 #pragma unroll
-    for (int q = 0; q < 2; q++) {
-        if (row >= rows.count || q * group_columns >= columns_left) return;
-        const int column = first_column + q * group_columns + own_column;
-        const auto store = [&](auto *to) {
-            using Element = std::remove_pointer_t<decltype(to)>;
-            *reinterpret_cast<packed<Element, 4> *>(to) = multiplied<Element>(quads[q], scale.multiplier);
-        };
-        if (writes_e4m3<Types>(p))
-            store(out_address<__nv_fp8_e4m3>(p, rows.first + row, column));
-        else
-            store(out_address<__half>(p, rows.first + row, column));
-        if (q == 0 && own_column == 0) *out_scale_address(p, rows.first + row, column) = scale.scale;
-    }
+        for (int q = 0; q < 2; q++) {
+            packed<Element, 4> results = multiplied<Element>(quads[q], scale.multiplier);
+            pin(results.words);
+            Element *to = out_address<Element>(p, rows.first + row, first_column + q * group_columns + own_column);
+            if (row < rows.count && q * group_columns < columns_left)
+                *reinterpret_cast<packed<Element, 4> *>(to) = results;
+        }
+    };
+    if (writes_e4m3<Types>(p))
+        store(__nv_fp8_e4m3());
+    else
+        store(__half());
+    if (row < rows.count && own_column == 0 && columns_left > 0)
+        *out_scale_address(p, rows.first + row, first_column) = scale.scale;
+    reconverge();
 }
 
 // Loaded once for all of a tile's slabs.
@@ -156,14 +166,14 @@ struct column_terms {
 };
 
 template <typename Types, typename Places>
-MOE_DEVICE column_terms<Places> load_column_terms(const projection &p, const expert_tile &tile) {
+MOE_DEVICE column_terms<Places> load_column_terms(const projection &p, Places at, const expert_tile &tile) {
     using Weight = typename Types::Weight;
     column_terms<Places> terms = {};
     const auto load = [&](float (&to)[2][Places::columns], auto term) {
 #pragma unroll
         for (int i = 0; i < 2 * Places::columns; i++) {
             const int half = i / Places::columns, c = i % Places::columns;
-            const int column = min(first_column(p, tile, half) + Places::column(c), p.weights.columns - 1);
+            const int column = min(first_column(p, tile, half) + at.column(c), p.weights.columns - 1);
             to[half][c] = term(p.weights, tile.expert, column, matrix_half(p, half));
         }
     };
@@ -173,21 +183,21 @@ MOE_DEVICE column_terms<Places> load_column_terms(const projection &p, const exp
 }
 
 template <typename Types, typename Places>
-MOE_DEVICE void finish_slab(const projection &p, staging_buffer &staging, const expert_tile &tile,
+MOE_DEVICE void finish_slab(const projection &p, Places at, staging_buffer &staging, const expert_tile &tile,
                             const column_terms<Places> &terms, int slab, slab_halves &values) {
     using T = typename Types::T;
     const row_span rows = {tile.first_row + slab * slab_rows, tile.rows - slab * slab_rows};
     int own_rows[Places::rows];
     float factors[Places::rows] = {};
 #pragma unroll
-    for (int r = 0; r < Places::rows; r++) own_rows[r] = rows.first + min(Places::row(r), rows.count - 1);
+    for (int r = 0; r < Places::rows; r++) own_rows[r] = rows.first + min(at.row(r), rows.count - 1);
     load_row_factors(p, own_rows, factors);
 #pragma unroll
     for (int half = 0; half < 2; half++)
         to_pre_activation<typename Types::Weight, Places>(
             p, values[half], factors, [&](int c) { return terms.scales[half][c]; },
             [&](int c) { return terms.biases[half][c]; });
-    if (p.pre_activation) store_pre_activation<Types, Places>(p, staging, tile, rows, values);
+    if (p.pre_activation) store_pre_activation<Types>(p, at, staging, tile, rows, values);
 
     const int halves = is_gated(p) ? 1 : 2;
     if (p.activated || writes_scales<Types>(p)) {
@@ -196,7 +206,7 @@ MOE_DEVICE void finish_slab(const projection &p, staging_buffer &staging, const 
         for (int half = 0; half < halves; half++) {
             if (p.activated) activate(p.activation, values[0], values[1]);
             if (writes_scales<Types>(p))
-                store_scaled<Types, Places>(p, staging, rows, first_column(p, tile, half), values[0]);
+                store_scaled<Types>(p, at, staging, rows, first_column(p, tile, half), values[0]);
             if (is_gated(p)) break;
 #pragma unroll
             for (int i = 0; i < slab_values; i++) {
@@ -206,7 +216,7 @@ MOE_DEVICE void finish_slab(const projection &p, staging_buffer &staging, const 
         }
     }
     if (writes_scales<Types>(p)) return;
-    turn_narrowed<Types, Places>(p, staging, rows, values, halves, [&](int row, int in_half, uint4(&vectors)[2]) {
+    turn_narrowed<Types>(p, at, staging, rows, values, halves, [&](int row, int in_half, uint4(&vectors)[2]) {
 #pragma unroll
         for (int half = 0; half < 2; half++) {
             const int column = first_column(p, tile, half) + in_half;
@@ -234,25 +244,36 @@ MOE_DEVICE bool is_bare(const projection &p, bool activated) {
            p.out_encoding == bare<Types>(p, activated).out_encoding;
 }
 
-// accum[half] holds a thread's values of each slab in turn. The tensor cores wait for this, so the two commonest cases
+// accum[half] holds a thread's values of each slab in turn. Registers cannot be indexed, so this branches by halves.
+template <int First, int End, int Count>
+MOE_DEVICE void take_slab(const float (&accum)[2][Count], int slab, slab_halves &values) {
+    if constexpr (End - First > 1) {
+        constexpr int middle = (First + End) / 2;
+        return slab < middle ? take_slab<First, middle>(accum, slab, values)
+                             : take_slab<middle, End>(accum, slab, values);
+    } else {
+#pragma unroll
+        for (int i = 0; i < 2 * slab_values; i++)
+            values[i / slab_values][i % slab_values] =
+                pinned(accum[i / slab_values][First * slab_values + i % slab_values]);
+    }
+}
+
+// The tensor cores wait for this, so the two commonest cases
 // are unrolled. All others loop over one copy of the code, which is quick to compile and fits the instruction cache.
 template <typename Types, typename Places, int Count>
 MOE_DEVICE void finish_tile(const projection &p, staging_buffer &staging, const expert_tile &tile,
                             const float (&accum)[2][Count]) {
     constexpr int slabs = Count / slab_values;
-    const column_terms<Places> terms = load_column_terms<Types, Places>(p, tile);
+    const Places at = {thread_index_after(tile.rows)};
+    const column_terms<Places> terms = load_column_terms<Types>(p, at, tile);
     slab_halves values;
-    const auto take = [&](int slab) {
-#pragma unroll
-        for (int i = 0; i < 2 * slab_values; i++)
-            values[i / slab_values][i % slab_values] = accum[i / slab_values][slab * slab_values + i % slab_values];
-    };
     const auto unrolled = [&](const projection &options) {
 #pragma unroll
         for (int slab = 0; slab < slabs; slab++) {
             if (slab * slab_rows >= tile.rows) return;
-            take(slab);
-            finish_slab<Types, Places>(options, staging, tile, terms, slab, values);
+            take_slab<0, slabs>(accum, slab, values);
+            finish_slab<Types>(options, at, staging, tile, terms, slab, values);
         }
     };
     if constexpr (Types::transposed) return unrolled(bare<Types>(p, false)), Types::after_stores(p, tile);
@@ -260,10 +281,8 @@ MOE_DEVICE void finish_tile(const projection &p, staging_buffer &staging, const 
     if (is_bare<Types>(p, true)) return unrolled(bare<Types>(p, true));
 #pragma unroll 1
     for (int slab = 0; slab * slab_rows < tile.rows; slab++) {
-#pragma unroll
-        for (int i = 0; i < slabs; i++)
-            if (i == slab) take(i), pin(values); // a branch, not a select for every sum
-        finish_slab<Types, Places>(p, staging, tile, terms, slab, values);
+        take_slab<0, slabs>(accum, slab, values);
+        finish_slab<Types>(p, at, staging, tile, terms, slab, values);
     }
 }
 

@@ -31,29 +31,21 @@ MOE_DEVICE float column_bias(const weight_matrix &w, int expert, int column, int
 template <typename Weight, typename Places, typename Scale, typename Bias>
 MOE_DEVICE void to_pre_activation(const projection &p, float (&values)[Places::count],
                                   const float (&factors)[Places::rows], Scale scale, Bias bias) {
-    if (has_column_scales<Weight>(p.weights)) {
+    const auto apply = [&](auto term, float (*operation)(float, float)) {
 #pragma unroll
-        for (int i = 0; i < Places::count; i++) values[i] = multiply(values[i], scale(Places::column_of(i)));
-    }
+        for (int c = 0; c < Places::columns; c++) {
+            const float operand = term(c);
+#pragma unroll
+            for (int i = 0; i < Places::count; i++)
+                if (Places::column_of(i) == c) values[i] = operation(values[i], operand);
+        }
+    };
+    if (has_column_scales<Weight>(p.weights)) apply(scale, multiply);
     if (p.factors) {
 #pragma unroll
         for (int i = 0; i < Places::count; i++) values[i] = multiply(values[i], factors[Places::row_of(i)]);
     }
-    if (p.weights.bias) {
-#pragma unroll
-        for (int i = 0; i < Places::count; i++) values[i] = add(values[i], bias(Places::column_of(i)));
-    }
-}
-
-// For a kernel with no registers to keep a column's terms in.
-template <typename Types, typename Places>
-MOE_DEVICE void to_pre_activation(const projection &p, float (&values)[Places::count],
-                                  const float (&factors)[Places::rows], int expert,
-                                  const int (&columns)[Places::columns], int half) {
-    using Weight = typename Types::Weight;
-    to_pre_activation<Weight, Places>(
-        p, values, factors, [&](int c) { return column_scale<Weight>(p.weights, expert, columns[c], half); },
-        [&](int c) { return column_bias<typename Types::T>(p.weights, expert, columns[c], half); });
+    if (p.weights.bias) apply(bias, add);
 }
 
 // These are false at compile time in a kernel that is never asked for the encoding.

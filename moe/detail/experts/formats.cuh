@@ -5,10 +5,11 @@
 //
 //     id, bits        the moe_weight_format, and the size of a code
 //     scale_words     that a vector needs, at most: see vector_scales
+//     any_scale_type  whether scales have more types than one
 //     group_of        the place of a vector's first scale in its row of scales
 //     prepare         the factors for a vector
 //     widen           pair 4 * o + j of a vector, as bf16: of octet o, the two weights that pair_tokens puts in word j
-//     may_exceed      whether that must then be multiplied by factors.excess
+//     excess          what that must still be multiplied by, if factors.exceeds; only where may_exceed
 //     accum_scale     what the sums are still to be multiplied by, beside column_scale
 //
 // The one-launch layer scales its tokens into f16's range instead, and applies scales to its f32 sums:
@@ -25,8 +26,8 @@ namespace moe_detail {
 // Pairs of bf16. A format leaves out those that it has no use for.
 struct widening_factors {
     uint32_t factor;
-    uint32_t excess = bf16_ones; // anything else only for a scale far beyond any checkpoint's
-    uint32_t second_factor = 0;  // NVFP4's, for the vector's second half
+    bool exceeds = false;       // only for a scale far beyond any checkpoint's
+    uint32_t second_factor = 0; // NVFP4's, for the vector's second half
     uint32_t zero = 0, shift = 0;
 };
 
@@ -84,23 +85,23 @@ template <>
 struct format<__nv_fp8_e4m3> {
     static constexpr moe_weight_format id = MOE_FORMAT_FP8;
     static constexpr int bits = 8, scale_words = 1;
-    static constexpr bool may_exceed = true;
+    static constexpr bool may_exceed = true, any_scale_type = true;
     static constexpr float accum_scale = 1;
 
     MOE_DEVICE int group_of(const weight_matrix &, int vector) { return vector / (MOE_SCALE_BLOCK / vector_bytes); }
-    MOE_DEVICE float block_scale(const weight_matrix &w, uint32_t bits) {
-        return w.scales_columns ? 1.0F : decode_scale(w.scale_type, bits);
-    }
+
+    MOE_DEVICE bool fits(uint32_t scale) { return (scale & INT32_MAX) < __float_as_uint(128.0F); }
 
     // One NaN spoils its whole column of the output, so it may as well spoil its vector's factor.
-    MOE_DEVICE widening_factors prepare(const weight_matrix &w, vector_scales scales, const uint32_t (&codes)[4]) {
-        const float scale = block_scale(w, scales.scale);
-        const bool fits = (__float_as_uint(scale) & INT32_MAX) < __float_as_uint(128.0F);
+    MOE_DEVICE widening_factors prepare(const weight_matrix &, vector_scales scales, const uint32_t (&codes)[4]) {
         uint32_t flags = 0;
 #pragma unroll
         for (const uint32_t word : codes) flags |= e4m3_nan_flags(word);
-        return {flags & 0x80808080 ? ~0U : bf16_pair_of(multiply(fits ? scale : 2.0F, 0x1p120F)),
-                fits ? bf16_ones : bf16_pair_of(multiply(scale, 0.5F))};
+        const float scale = fits(scales.scale) ? __uint_as_float(scales.scale) : 2.0F;
+        return {bf16_pair_of(multiply(scale, flags & 0x80808080 ? NAN : 0x1p120F)), !fits(scales.scale)};
+    }
+    MOE_DEVICE uint32_t excess(uint32_t scale) {
+        return fits(scale) ? bf16_ones : bf16_pair_of(multiply(__uint_as_float(scale), 0.5F));
     }
     MOE_DEVICE uint32_t widen(const weight_matrix &, const uint32_t (&codes)[4], int pair, const widening_factors &by) {
         return multiply_pairs(tiny_e4m3_pair(codes[pair / 2], pair % 2), by.factor);
@@ -125,16 +126,20 @@ template <>
 struct format<moe_mxfp4> {
     static constexpr moe_weight_format id = MOE_FORMAT_MXFP4;
     static constexpr int bits = 4, scale_words = 1;
-    static constexpr bool may_exceed = true;
+    static constexpr bool may_exceed = true, any_scale_type = false;
     static constexpr float accum_scale = 1;
 
     MOE_DEVICE int group_of(const weight_matrix &, int vector) { return vector; }
 
     // The factor is 2^(byte - 127 + 126), as far as bf16 goes.
+    static constexpr uint32_t to_exponents = both_halves << 7;
     MOE_DEVICE widening_factors prepare(const weight_matrix &, vector_scales scales, const uint32_t (&)[4]) {
-        constexpr uint32_t to_exponents = both_halves << 7;
-        const uint32_t byte = scales.scale & 0xFF, fitting = min(byte, 128U);
-        return {(fitting + 126) * to_exponents, byte == 255 ? ~0U : (byte - fitting + 127) * to_exponents};
+        const uint32_t byte = scales.scale & 0xFF;
+        return {(min(byte, 128U) + 126) * to_exponents, byte > 128};
+    }
+    MOE_DEVICE uint32_t excess(uint32_t scale) {
+        const uint32_t byte = scale & 0xFF;
+        return byte == 255 ? ~0U : (max(byte, 128U) - 1) * to_exponents;
     }
     MOE_DEVICE uint32_t widen(const weight_matrix &, const uint32_t (&codes)[4], int pair, const widening_factors &by) {
         return multiply_pairs(tiny_e2m1_pair(codes[pair / 4], pair % 4), by.factor);
@@ -149,7 +154,7 @@ template <>
 struct format<moe_nvfp4> {
     static constexpr moe_weight_format id = MOE_FORMAT_NVFP4;
     static constexpr int bits = 4, scale_words = 1;
-    static constexpr bool may_exceed = false;
+    static constexpr bool may_exceed = false, any_scale_type = false;
     static constexpr float accum_scale = 0x1p8F; // a factor has room for 448 times 2^118, not 2^126
 
     MOE_DEVICE int group_of(const weight_matrix &, int vector) { return 2 * vector; }
@@ -157,7 +162,7 @@ struct format<moe_nvfp4> {
         constexpr uint32_t two_to_119 = (127 + 119) * both_halves << 7;
         const uint32_t partly = multiply_pairs(tiny_e4m3_pair(scales.scale, 0), two_to_119);
         const uint32_t both = multiply_pairs(partly, e4m3_nan_flags(scales.scale) & 0x8080 ? ~0U : two_to_119);
-        return {__byte_perm(both, 0, 0x1010), bf16_ones, __byte_perm(both, 0, 0x3232)};
+        return {__byte_perm(both, 0, 0x1010), false, __byte_perm(both, 0, 0x3232)};
     }
     MOE_DEVICE uint32_t widen(const weight_matrix &, const uint32_t (&codes)[4], int pair, const widening_factors &by) {
         return multiply_pairs(tiny_e2m1_pair(codes[pair / 4], pair % 4), pair < 8 ? by.factor : by.second_factor);
@@ -181,7 +186,7 @@ template <int Bits>
 struct integer_format {
     static constexpr moe_weight_format id = Bits == 4 ? MOE_FORMAT_INT4 : MOE_FORMAT_INT8;
     static constexpr int bits = Bits, scale_words = 2;
-    static constexpr bool may_exceed = false;
+    static constexpr bool may_exceed = false, any_scale_type = true;
     static constexpr float accum_scale = 1;
 
     MOE_DEVICE int group_of(const weight_matrix &w, int vector) {
@@ -191,9 +196,9 @@ struct integer_format {
     // `zero` is what `number` gives for the zero point.
     MOE_DEVICE widening_factors prepare(const weight_matrix &w, vector_scales scales, const uint32_t (&)[4]) {
         const uint32_t zero = w.zeros ? scales.zero_or_shift % (1 << Bits) : 1 << (Bits - 1);
-        widening_factors by = {bf16_pair_of(decode_scale(w.scale_type, scales.scale))};
+        widening_factors by = {bf16_pair_of(__uint_as_float(scales.scale))};
         by.zero = Bits == 4 ? bf16_128s + zero * both_halves : bf16_pair_of(float(int(zero) - 128));
-        by.shift = w.shifts ? bf16_pair_of(decode_scale(w.scale_type, scales.zero_or_shift)) : 0;
+        by.shift = w.shifts ? bf16_pair_of(__uint_as_float(scales.zero_or_shift)) : 0;
         return by;
     }
 

@@ -23,13 +23,15 @@ struct word_places {
     uint32_t first_scales, zeros;
 };
 
+// With FP8 tokens only the halves' first lines count, and so the places are the same in every lane.
 template <typename Types>
 MOE_DEVICE word_places find_word_places(const projection &p, const expert_tile &tile, int warp_column) {
     constexpr int bits = format<typename Types::Weight>::bits;
     word_places places = {};
 #pragma unroll
     for (int i = 0; i < 4; i++) {
-        const int column = first_column(p, tile, i / 2) + lane_line(warp_column, i % 2), half = matrix_half(p, i / 2);
+        const int column = first_column(p, tile, i / 2) + (Types::widened ? lane_line(warp_column, i % 2) : 0);
+        const int half = matrix_half(p, i / 2);
         places.first_scales |= (uint32_t(scales_offset(p.weights, tile.expert, column, half)) * 8 % 32) << 8 * i;
         places.zeros |= (uint32_t(weight_row(p.weights, column, half)) * bits % 32) << 8 * i;
     }
@@ -37,25 +39,43 @@ MOE_DEVICE word_places find_word_places(const projection &p, const expert_tile &
 }
 
 // A funnel shift looks only at the low five bits of its count.
-MOE_DEVICE uint32_t value_in_word(uint32_t address, uint32_t places, int i) {
-    return __funnelshift_r(in_shared<uint32_t>(address), 0, places >> 8 * i);
+template <int Count>
+MOE_DEVICE void shift_down(uint32_t (&words)[Count], uint32_t places) {
+#pragma unroll
+    for (int i = 0; i < Count; i++) words[i] = __funnelshift_r(words[i], 0, places >> 32 / Count * i);
 }
 
-// The places of the scales that `vector` of each line needs.
-template <typename Weight>
-MOE_DEVICE uint32_t scale_places(const weight_matrix &w, word_places places, int vector) {
-    return places.first_scales + uint32_t(format<Weight>::group_of(w, vector) * w.scale_bytes) % 4 * 0x08080808;
+// From the words of `vector` of a lane's lines, or with a Count of 2 of its top ones, to their vector_scales.
+template <typename Weight, int Count>
+MOE_DEVICE void pick_scales(const weight_matrix &w, word_places places, int vector, uint32_t (&words)[Count]) {
+    if (format<Weight>::any_scale_type && w.scale_type == MOE_WEIGHT_SCALE_F32) return;
+    const int scale_bytes = format<Weight>::any_scale_type ? w.scale_bytes : 1;
+    shift_down(words,
+               places.first_scales + uint32_t(format<Weight>::group_of(w, vector) * scale_bytes) % 4 * 0x08080808);
+    if (format<Weight>::any_scale_type) decode_scales(w.scale_type, words);
 }
 
-// With FP8 tokens: the scale of a half of the tile, for a step.
-template <typename Types>
-MOE_DEVICE float half_scale(const weight_matrix &w, word_places places, int step, uint32_t stage, int half) {
+// FP8 with a scale for each column has none in its stages.
+template <typename Types, int Count, typename Line>
+MOE_DEVICE void load_scales(const weight_matrix &w, word_places places, int vector, uint32_t words, Line line,
+                            uint32_t (&scales)[Count]) {
     using layout = stage_layout<Types>;
-    using fp8 = __nv_fp8_e4m3;
-    if (w.scales_columns) return 1;
-    const uint32_t address = stage + layout::scales + layout::word_offset(half * half_columns, 0);
-    return decode_scale(w.scale_type,
-                        value_in_word(address, scale_places<fp8>(w, places, step * line_vectors), 2 * half));
+    const bool staged = !layout::block_scaled || !w.scales_columns;
+#pragma unroll
+    for (int i = 0; i < Count; i++)
+        scales[i] =
+            staged ? in_shared<uint32_t>(words + layout::word_offset(line(i), lane_index() % 4)) : __float_as_uint(1);
+    if (staged) pick_scales<typename Types::Weight>(w, places, vector, scales);
+}
+
+// With FP8 tokens: the scales of the tile's halves, for a step.
+template <typename Types>
+MOE_DEVICE float2 half_scales(const weight_matrix &w, word_places places, int step, uint32_t stage) {
+    uint32_t scales[2];
+    load_scales<Types>(
+        w, places, step * line_vectors, stage + stage_layout<Types>::scales,
+        [](int half) { return half * half_columns; }, scales);
+    return {__uint_as_float(scales[0]), __uint_as_float(scales[1])};
 }
 
 // And the scales of a lane's two among the 8 tokens from `row` on.
@@ -72,28 +92,36 @@ struct lane_weights {
     static constexpr int k_steps = layout::block_k / 16; // MMAs along a step
 
     uint32_t codes[4][4];
+    uint32_t scales[4];
     widening_factors factors[4];
     bool exceeds;
 
     __device__ __forceinline__ lane_weights(const weight_matrix &w, const tiling &tiling, word_places places, int step,
                                             uint32_t stage, int warp_column) {
         const int vector = lane_index() % 4;
-        const uint32_t at = scale_places<Weight>(w, places, 4 * step + vector);
-        bool any_excess = false;
+        const auto line = [&](int i) { return lane_line(warp_column, i); };
 #pragma unroll
         for (int i = 0; i < 4; i++) {
-            const int line = lane_line(warp_column, i);
-            const uint4 loaded = in_shared<uint4>(stage + layout::weight_offset(line, vector));
+            const uint4 loaded = in_shared<uint4>(stage + layout::weight_offset(line(i), vector));
             codes[i][0] = loaded.x, codes[i][1] = loaded.y, codes[i][2] = loaded.z, codes[i][3] = loaded.w;
-            const uint32_t word = stage + layout::word_offset(line, vector);
-            vector_scales scales = {};
-            if (!layout::block_scaled || !w.scales_columns) scales.scale = value_in_word(word + layout::scales, at, i);
-            if (format<Weight>::scale_words == 2 && (w.zeros || w.shifts))
-                scales.zero_or_shift = value_in_word(word + tiling.last_words, w.zeros ? places.zeros : at, i);
-            factors[i] = format<Weight>::prepare(w, scales, codes[i]);
-            any_excess |= factors[i].excess != bf16_ones;
         }
-        exceeds = format<Weight>::may_exceed && __any_sync(all_lanes, any_excess);
+        load_scales<Types>(w, places, 4 * step + vector, stage + layout::scales, line, scales);
+        uint32_t others[4] = {};
+        if (format<Weight>::scale_words == 2 && w.shifts) {
+            load_scales<Types>(w, places, 4 * step + vector, stage + tiling.last_words, line, others);
+        } else if (format<Weight>::scale_words == 2 && w.zeros) {
+#pragma unroll
+            for (int i = 0; i < 4; i++)
+                others[i] = in_shared<uint32_t>(stage + tiling.last_words + layout::word_offset(line(i), vector));
+            shift_down(others, places.zeros);
+        }
+        bool any_exceeds = false;
+#pragma unroll
+        for (int i = 0; i < 4; i++) {
+            factors[i] = format<Weight>::prepare(w, {scales[i], others[i]}, codes[i]);
+            any_exceeds |= factors[i].exceeds;
+        }
+        exceeds = format<Weight>::may_exceed && __any_sync(all_lanes, any_exceeds);
     }
 
     // a[k][half] is the A fragment of MMA `first` + k along the step.
@@ -104,12 +132,17 @@ struct lane_weights {
             const int k = n / 8, half = n / 4 % 2, i = 2 * half + n % 2, pair = 2 * (first + k) + n / 2 % 2;
             a[k][half][n % 4] = format<Weight>::widen(w, codes[i], pair, factors[i]);
         }
-        if (!exceeds) return;
+        if constexpr (format<Weight>::may_exceed) {
+            if (!exceeds) return;
 #pragma unroll
-        for (int n = 0; n < 8 * Count; n++) {
-            uint32_t &pair = a[n / 8][n / 4 % 2][n % 4];
-            pair = multiply_pairs(pair, factors[n / 4 % 2 * 2 + n % 2].excess);
-            pin(pair); // keeps the branch
+            for (int i = 0; i < 4; i++) {
+                const uint32_t excess = format<Weight>::excess(pinned(scales[i])); // keeps all this in the branch
+#pragma unroll
+                for (int n = 0; n < 2 * Count; n++) {
+                    uint32_t &pair = a[n / 2][i / 2][n % 2 * 2 + i % 2];
+                    pair = multiply_pairs(pair, excess);
+                }
+            }
         }
     }
 };

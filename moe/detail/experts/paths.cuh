@@ -4,6 +4,7 @@
 #include "sm80/kernel.cuh"
 #include "sm90/kernel.cuh"
 #include "sm90_fp8/kernel.cuh"
+#include "split_k/kernel.cuh"
 
 namespace moe_detail {
 
@@ -42,13 +43,18 @@ static moe_status launch_tiles(const typename Types::Params &p, const chip &chip
     return launched ? MOE_OK : sm80::launch_tiles<Types>(p, chip, launch);
 }
 
+template <typename Types>
+static moe_status launch_projection(const projection &p, const chip &chip, moe_launch launch) {
+    return (split_k::suits(p, chip) ? split_k::launch_split_k<Types> : launch_tiles<Types>)(p, chip, launch);
+}
+
 // `p` comes from params that have passed their checks: check_format too, and with FP8 tokens takes_fp8_tokens.
 template <typename T, typename Weight>
 static moe_status project(const projection &p, const chip &chip, moe_launch launch) {
     if (p.rows == 0) return MOE_OK;
     if constexpr (is_same<Weight, __nv_fp8_e4m3>)
-        if (p.in_scales) return launch_tiles<operand_types<T, Weight, Weight>>(p, chip, launch);
-    return launch_tiles<operand_types<T, Weight, T>>(p, chip, launch);
+        if (p.in_scales) return launch_projection<operand_types<T, Weight, Weight>>(p, chip, launch);
+    return launch_projection<operand_types<T, Weight, T>>(p, chip, launch);
 }
 
 // What moe_up and moe_down share, once their own checks have passed.

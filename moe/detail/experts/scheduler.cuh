@@ -25,6 +25,12 @@ struct expert_tile {
     int column_tile;
 };
 
+// Puts a tile that all lanes share into uniform registers, which leaves the others to the sums.
+MOE_DEVICE expert_tile uniform_tile(const expert_tile &tile) {
+    return {warp_uniform(tile.expert), warp_uniform(tile.first_row), warp_uniform(tile.rows),
+            warp_uniform(tile.column_tile)};
+}
+
 MOE_DEVICE int first_column(const projection &p, const expert_tile &tile, int half) {
     return tile.column_tile * tile_columns(p) + (is_gated(p) ? 0 : half * half_columns);
 }
@@ -37,15 +43,20 @@ struct tile_schedule {
     int column_tiles;
     int claim_tiles; // a power of two
     int claims_across;
-    int most_parts; // no valid offsets give more; what invalid ones give beyond this is left out
+    int most_parts;
     int band_parts;
     int blocks;
 };
 
+// No valid offsets give more. What invalid ones give beyond this is left out.
+static inline int most_parts(const projection &p, int part_rows) {
+    const int busy_experts = int(moe_min(p.experts, p.rows));
+    return busy_experts + (p.rows - busy_experts) / part_rows;
+}
+
 // A tile takes `steps` stages of the kernel's pipeline. Where those are few, the search for it would outlast them.
 static inline tile_schedule schedule_tiles(const projection &p, int tile_rows, int steps, const chip &chip) {
     constexpr int band_rows = 2048, most_claim_steps = 4;
-    const int busy_experts = int(moe_min(p.experts, p.rows));
     const int64_t expected_parts = moe_max(moe_min(p.experts, p.expected_rows), p.expected_rows / tile_rows);
     tile_schedule s = {};
     s.tile_rows = tile_rows;
@@ -55,7 +66,7 @@ static inline tile_schedule schedule_tiles(const projection &p, int tile_rows, i
            expected_parts * (s.column_tiles / (2 * s.claim_tiles)) >= chip.multiprocessors)
         s.claim_tiles *= 2;
     s.claims_across = int(moe_ceil_div(s.column_tiles, s.claim_tiles));
-    s.most_parts = busy_experts + (p.rows - busy_experts) / tile_rows;
+    s.most_parts = most_parts(p, tile_rows);
     s.band_parts = band_rows / tile_rows;
     s.blocks = int(moe_min(int64_t(s.most_parts) * s.claims_across, chip.multiprocessors));
     return s;
@@ -118,15 +129,19 @@ MOE_DEVICE expert_parts owner_of(const expert_cursor &cursor, int part_rows, int
 }
 
 // The first tile of lane 0's claim, which is never lower than the last. A whole warp calls it, and all lanes get the
-// result. Parts start at multiples of RowUnit, which divides tile_rows.
+// result. It keeps its `cursors` in shared memory, having no registers to spare between calls. Parts start at multiples
+// of RowUnit, which divides tile_rows.
 //
 // An expert's claims come in bands of parts, and rows vary fastest within a band. So the tiles in progress at any time
 // cover a near-square patch, whose weights and tokens are shared through L2.
 template <int RowUnit>
-MOE_DEVICE expert_tile find_tile(const projection &p, const tile_schedule &s, expert_cursor &cursor, unsigned claim) {
+MOE_DEVICE expert_tile find_tile(const projection &p, const tile_schedule &s, expert_cursor (&cursors)[warp_size],
+                                 unsigned claim) {
     claim = __shfl_sync(all_lanes, claim, 0);
+    expert_cursor cursor = claim < gridDim.x ? expert_cursor{} : cursors[lane_index()];
     const int part = int(min(claim / unsigned(s.claims_across), unsigned(s.most_parts)));
     seek_part(p, s.tile_rows, cursor, part);
+    cursors[lane_index()] = cursor;
     const unsigned all_parts = min(cursor.parts_end, s.most_parts);
     if (unsigned(part) >= all_parts) {
         // The counter is drawn on once for each claim with rows, so this is how its last user knows itself.

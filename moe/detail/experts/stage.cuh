@@ -34,7 +34,7 @@ struct stage_layout {
         return Types::widened ? line * weight_line_bytes + vector * vector_bytes : swizzled_offset(line, vector);
     }
     MOE_DEVICE int word_offset(int line, int vector) {
-        return 4 * (line / rows_per_word * words_per_row + vector % words_per_row);
+        return block_scaled ? int(unsigned(line) / rows_per_word) * 4 : line * 4 * words_per_row + vector * 4;
     }
     // `vector` counts along all of a row's lines.
     MOE_DEVICE int token_offset(int row, int vector) {

@@ -35,4 +35,8 @@ MOE_DEVICE T *pinned_global(T *address) {
     return static_cast<T *>(__cvta_global_to_generic(pinned(__cvta_generic_to_global(address))));
 }
 
+// The thread's index, as if it followed from `count`, which is not negative. ptxas sees through a pin: it would work
+// out all that follows from the index once, and hold it in registers through a loop that has none to spare.
+MOE_DEVICE unsigned thread_index_after(int count) { return threadIdx.x + (pinned(unsigned(count)) >> 31); }
+
 } // namespace moe_detail

@@ -19,9 +19,7 @@ MOE_DEVICE void project_tiles(const projection &p, const tiling &tiling) {
         // A chip with 99 KB has no other room than the stage that was multiplied last.
         __syncthreads();
         staging_buffer staging = {loads.filling};
-        expert_tile tile = loads.tile(turn);
-        tile.rows = warp_uniform(tile.rows);
-        finish_tile<Types, warp_places<Types>>(p, staging, tile, accum);
+        finish_tile<Types, warp_places<Types>>(p, staging, uniform_tile(loads.tile(turn)), accum);
     }
     cp_async_wait<0>();
 }

@@ -98,40 +98,58 @@ MOE_DEVICE void mainloop_16_bit(pipeline<Types> &loads, lane_offsets offsets, in
     for (int pair = 0; pair < pairs; pair++) multiply_pair(buffers[1], pair);
 }
 
-// A stage is one scale block: its products start from zero, and join the sums in f32 as they are scaled.
+// A stage is one scale block: its products start from zero, and join the sums in f32 as they are scaled. This takes one
+// half's weights, and Groups groups of tokens from `first` on.
+template <typename Types, int Groups>
+MOE_DEVICE void multiply_scale_block(uint32_t stage, lane_offsets offsets, int first,
+                                     const uint32_t (&weights)[line_mmas][2][4], float weight_scale, float *accum) {
+    float products[8 * Groups] = {};
+#pragma unroll
+    for (int k = 0; k < line_mmas; k += 2) {
+        uint32_t tokens[Groups][4];
+#pragma unroll
+        for (int g = 0; g < Groups; g++)
+            ldmatrix(tokens[g], ((stage + offsets.tokens) ^ k * mma_k_bytes) + (first + g) * slab_rows * line_bytes);
+#pragma unroll
+        for (int i = 0; i < 4 * Groups; i++) {
+            const int later = i / (2 * Groups), g = i / 2 % Groups, m = i % 2;
+            mma_sync<__nv_fp8_e4m3>(products + 8 * g + 4 * m, weights[k + later][m], tokens[g][2 * later],
+                                    tokens[g][2 * later + 1]);
+        }
+    }
+#pragma unroll
+    for (int g = 0; g < Groups; g++) {
+        const float2 tokens =
+            token_scales<Types>(stage, (first + g) * slab_rows + warp_places<Types>::warp_row(warp_index()));
+        const float scales[] = {multiply(tokens.x, weight_scale), multiply(tokens.y, weight_scale)};
+#pragma unroll
+        for (int i = 8 * g; i < 8 * g + 8; i++)
+            accum[8 * first + i] = multiply_add(products[i], scales[i % 2], accum[8 * first + i]);
+    }
+}
+
 template <typename Types>
 MOE_DEVICE void mainloop_fp8(pipeline<Types> &loads, lane_offsets offsets, word_places places, int groups,
                              warp_accum &accum) {
 #pragma unroll 1
     for (int step = 0; step < loads.tiling.steps; step++) {
         const uint32_t stage = loads.acquire(0);
-        uint32_t weights[line_mmas][4][4];
+        const float2 halves = half_scales<Types>(loads.p.weights, places, step, stage);
 #pragma unroll
-        for (int i = 0; i < 4 * line_mmas; i++)
-            load_weights(weights[i / 4][i % 4], stage + offsets.weights, i % 4, i / 4);
-        const float half_scales[] = {half_scale<Types>(loads.p.weights, places, step, stage, 0),
-                                     half_scale<Types>(loads.p.weights, places, step, stage, 1)};
+        for (int half = 0; half < 2; half++) {
+            uint32_t weights[line_mmas][2][4];
 #pragma unroll
-        for (int group = 0; group < square_groups; group++) {
-            if (group < stage_parts) loads.copy_part(group);
-            if (group >= groups) continue;
-            float products[4][4] = {};
+            for (int i = 0; i < 2 * line_mmas; i++)
+                load_weights(weights[i / 2][i % 2], stage + offsets.weights, 2 * half + i % 2, i / 2);
 #pragma unroll
-            for (int k = 0; k < line_mmas; k += 2) {
-                uint32_t tokens[4];
-                ldmatrix(tokens, ((stage + offsets.tokens) ^ k * mma_k_bytes) + group * slab_rows * line_bytes);
-#pragma unroll
-                for (int i = 0; i < 8; i++)
-                    mma_sync<__nv_fp8_e4m3>(products[i % 4], weights[k + i / 4][i % 4], tokens[i / 4 * 2],
-                                            tokens[i / 4 * 2 + 1]);
-            }
-            const float2 scales =
-                token_scales<Types>(stage, group * slab_rows + warp_places<Types>::warp_row(warp_index()));
-#pragma unroll
-            for (int i = 0; i < 16; i++) {
-                float &sum = square_accum(accum, i / 4, group)[i % 4];
-                sum = multiply_add(products[i / 4][i % 4], multiply(i % 2 ? scales.y : scales.x, half_scales[i / 8]),
-                                   sum);
+            for (int pair = 0; pair < square_groups / 2; pair++) {
+                const int part = (half * square_groups / 2 + pair) / 2;
+                if (pair % 2 && part < stage_parts) loads.copy_part(part);
+                const float scale = half ? halves.y : halves.x;
+                if (2 * pair + 1 < groups)
+                    multiply_scale_block<Types, 2>(stage, offsets, 2 * pair, weights, scale, accum[half]);
+                else if (2 * pair < groups)
+                    multiply_scale_block<Types, 1>(stage, offsets, 2 * pair, weights, scale, accum[half]);
             }
         }
         loads.close_stage();

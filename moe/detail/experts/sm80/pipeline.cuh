@@ -12,8 +12,7 @@ constexpr int most_rows = 128, row_unit = 8;              // of a tile
 constexpr int copied_rows = block_threads / line_vectors; // at once
 constexpr int fewest_stages = 2, most_stages = 6;
 
-// Comes first in shared memory, and the stages follow it. The first warp finds the tiles, and has no registers to keep
-// its place in.
+// Comes first in shared memory, and the stages follow it. The first warp finds the tiles.
 struct alignas(line_bytes) shared_storage {
     static constexpr unsigned queue_length = 8;
     static_assert(queue_length > most_stages, "the loads are at most a tile ahead for each stage");
@@ -56,13 +55,10 @@ struct pipeline {
     // By the first warp. Once the work is over, every turn has a tile with no rows.
     __device__ __forceinline__ void queue_tile(bool first) const {
         expert_tile next = first ? expert_tile{} : tile(turn);
-        if (first || (next.rows && ends_claim(tiling.schedule, next))) {
-            expert_cursor cursor = first ? expert_cursor{} : smem.cursors[lane_index()];
-            next = find_tile<row_unit>(p, tiling.schedule, cursor, claim);
-            smem.cursors[lane_index()] = cursor;
-        } else {
+        if (first || (next.rows && ends_claim(tiling.schedule, next)))
+            next = find_tile<row_unit>(p, tiling.schedule, smem.cursors, claim);
+        else
             next.column_tile++;
-        }
         if (lane_index() == 0) tile(turn + 1) = next;
     }
 
@@ -74,7 +70,7 @@ struct pipeline {
         weights = Types::transposed ? row_address(p.weights, next.expert, line, 0) + 2 * column
                                     : row_address(p.weights, next.expert, column, 0);
         columns_left = next.rows ? p.weights.columns - column : 0;
-        rows = next.rows;
+        rows = warp_uniform(next.rows);
         tokens.start(p, next, int(threadIdx.x));
     }
 

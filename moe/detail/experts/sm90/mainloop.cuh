@@ -60,6 +60,7 @@ MOE_DEVICE void mainloop_fp8(consumer &c, word_places places, float (&accum)[2][
     for (int step = 0; step < c.tiling.steps; step++, c.at.advance(c.tiling)) {
         c.wait_for_stage();
         fence_proxy_async();
+        float2 weight_scales;
 #pragma unroll
         for (int half = 0; half < 2; half++) {
             wgmma_fence();
@@ -67,7 +68,8 @@ MOE_DEVICE void mainloop_fp8(consumer &c, word_places places, float (&accum)[2][
             for (int k = 0; k < line_wgmmas; k++)
                 wgmma<N, __nv_fp8_e4m3>(partial, weights_descriptor(c, half, k), tokens_descriptor<Types>(c, k), k > 0);
             wgmma_commit();
-            const float weight_scale = half_scale<Types>(c.p.weights, places, step, c.stage(), half);
+            if (half == 0) weight_scales = half_scales<Types>(c.p.weights, places, step, c.stage());
+            const float weight_scale = half ? weight_scales.y : weight_scales.x;
             float scales[pairs][2];
             const auto fetch = [&](int pair) {
                 const float2 tokens = token_scales<Types>(c.stage(), 8 * pair);

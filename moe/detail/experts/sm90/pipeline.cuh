@@ -23,6 +23,7 @@ struct alignas(swizzle_bytes) shared_storage {
     char staging[staging_bytes];
     expert_tile tiles[most_stages];
     expert_tile claimed[2]; // from the first copier warp to the others, in turn
+    expert_cursor cursors[warp_size];
     mbarrier landed[most_stages], full[most_stages], empty[most_stages];
 };
 
@@ -60,9 +61,7 @@ MOE_DEVICE void init_barriers(shared_storage &smem) {
 // Waits for the next tile's first stage.
 MOE_DEVICE expert_tile next_tile(shared_storage &smem, mbarrier (&ready)[most_stages], pipeline_state at) {
     mbarrier_wait(ready[at.stage], at.phase);
-    expert_tile tile = smem.tiles[at.stage];
-    tile.rows = warp_uniform(tile.rows);
-    return tile;
+    return uniform_tile(smem.tiles[at.stage]);
 }
 
 // What a consumer warp carries from tile to tile.

@@ -34,18 +34,18 @@ MOE_DEVICE void start_stage(const projection &p, const tensor_maps &maps, shared
 template <typename Kernel>
 MOE_DEVICE void copy_stages(const projection &p, const tiling &tiling, const tensor_maps &maps, shared_storage &smem) {
     using Types = typename Kernel::Types;
-    const int thread = int(threadIdx.x % group_threads);
-    expert_cursor cursor = {};
-    unsigned claim = blockIdx.x;
     pipeline_state at;
     for (unsigned turn = 0;; turn++) {
-        if (thread < warp_size) {
-            if (turn > 0 && thread == 0) claim = next_claim(p, claim);
-            const expert_tile found = find_tile<Kernel::row_unit>(p, tiling.schedule, cursor, claim);
-            if (thread == 0) smem.claimed[turn % 2] = found;
+        if (warp_uniform(warp_index()) == consumer_warps) {
+            const unsigned in_turn = blockIdx.x + (turn - 1) * gridDim.x;
+            const unsigned claim = turn > 0 && lane_index() == 0 ? next_claim(p, in_turn) : blockIdx.x;
+            const expert_tile found = find_tile<Kernel::row_unit>(p, tiling.schedule, smem.cursors, claim);
+            if (lane_index() == 0) smem.claimed[turn % 2] = found;
+            reconverge();
         }
         bar_sync(copiers_barrier, copiers<Kernel>);
-        expert_tile tile = smem.claimed[turn % 2];
+        expert_tile tile = uniform_tile(smem.claimed[turn % 2]);
+        const int thread = int(thread_index_after(tile.rows) % group_threads);
         const bool tokens_by_tma = has_token_map<Kernel>(p) && tile.rows == Kernel::most_rows;
         token_loader<Types, copiers<Kernel>, Kernel::most_rows, Kernel::row_unit> tokens;
         tokens.start(p, tile, thread);
@@ -59,12 +59,14 @@ MOE_DEVICE void copy_stages(const projection &p, const tiling &tiling, const ten
             const uint32_t stage = stage_address(smem, tiling, at);
             mbarrier_wait(smem.empty[at.stage], at.phase ^ 1);
             if (thread == 0) start_stage<Kernel>(p, maps, smem, tile, step, at.stage, stage, tokens_by_tma);
+            reconverge();
             if (!tokens_by_tma) tokens.copy_rows(p, tile.rows, step, stage, thread);
             if (Kernel::relayed) cp_async_mbarrier_arrive(smem.landed[at.stage]);
             if (tile.rows) {
                 tokens.copy_scales(p, step, stage, thread);
                 copy_weight_scales<Types, copiers<Kernel>>(p, tiling, tile, step, stage, thread);
             }
+            reconverge();
             cp_async_mbarrier_arrive(smem.full[at.stage]);
             if (tile.rows) continue;
             cp_async_commit();

@@ -11,8 +11,6 @@ struct quarter_places {
     static constexpr int rows = 2, columns = 16, count = rows * columns, width = line_bytes / 2;
     MOE_DEVICE constexpr int row_of(int i) { return i / 2 % 2; }
     MOE_DEVICE constexpr int column_of(int i) { return i / 4 * 2 + i % 2; }
-    MOE_DEVICE int row(int r) { return 8 * r + lane_index() / 4; }
-    MOE_DEVICE int column(int c) { return c / 2 * 8 + lane_index() % 4 * 2 + c % 2; }
 };
 using quarter = float[quarter_places::count];
 
@@ -21,6 +19,9 @@ struct warp_slab {
     int expert;
     row_span rows; // its count may be more than 16
     uint32_t lines;
+    int lane;
+
+    __device__ __forceinline__ int row(int r) const { return 8 * r + lane / 4; }
 };
 
 // Through shared memory, so that eight lanes store each row's 128 bytes.
@@ -30,17 +31,18 @@ MOE_DEVICE void store_narrowed(const projection &p, const warp_slab &slab, int f
     __syncwarp();
 #pragma unroll
     for (int i = 0; i < line_vectors / 2; i++)
-        stmatrix(slab.lines + swizzled_offset(lane_index() % slab_rows, 2 * i + lane_index() / slab_rows),
+        stmatrix(slab.lines + swizzled_offset(slab.lane % slab_rows, 2 * i + slab.lane / slab_rows),
                  {pairs.words[4 * i], pairs.words[4 * i + 1], pairs.words[4 * i + 2], pairs.words[4 * i + 3]});
     __syncwarp();
-    const int vector = lane_index() % line_vectors, column = first_column + 8 * vector;
+    const int vector = slab.lane % line_vectors, column = first_column + 8 * vector;
 #pragma unroll
     for (int i = 0; i < slab_rows; i += warp_size / line_vectors) {
-        const int row = i + lane_index() / line_vectors;
+        const int row = i + slab.lane / line_vectors;
         const uint4 results = in_shared<uint4>(slab.lines + swizzled_offset(row, vector));
         if (row < slab.rows.count && column < p.weights.columns)
             *reinterpret_cast<uint4 *>(out_address<T>(p, slab.rows.first + row, column)) = results;
     }
+    reconverge();
 }
 
 // Among four neighbouring lanes: lane i gets word i of each.
@@ -68,14 +70,15 @@ MOE_DEVICE void store_e4m3(const projection &p, const warp_slab &slab, int first
 #pragma unroll
         for (int i = 0; i < 4; i++) words[i] = element<code>::narrow(values + first + 4 * i);
         transpose_quad(words);
-        const int column = first_column + 2 * first + lane_index() % 4 * 8;
+        const int column = first_column + 2 * first + slab.lane % 4 * 8;
 #pragma unroll
         for (int r = 0; r < 2; r++) {
             const unsigned halves = r == 0 ? 0x5410 : 0x7632;
-            if (quarter_places::row(r) >= slab.rows.count || column >= p.weights.columns) continue;
-            *reinterpret_cast<uint2 *>(out_address<code>(p, slab.rows.first + quarter_places::row(r), column)) = {
+            if (slab.row(r) >= slab.rows.count || column >= p.weights.columns) continue;
+            *reinterpret_cast<uint2 *>(out_address<code>(p, slab.rows.first + slab.row(r), column)) = {
                 __byte_perm(words[0], words[1], halves), __byte_perm(words[2], words[3], halves)};
         }
+        reconverge();
     }
 }
 
@@ -92,8 +95,8 @@ MOE_DEVICE void scale_block(const projection &p, const warp_slab &slab, int firs
 #pragma unroll
     for (int r = 0; r < 2; r++) {
         const group_scale scale = out_scale<Types>(p, largest_across<4>(amax[r]));
-        const int row = quarter_places::row(r);
-        if (lane_index() % 4 == 0 && row < slab.rows.count && first_column < p.weights.columns)
+        const int row = slab.row(r);
+        if (slab.lane % 4 == 0 && row < slab.rows.count && first_column < p.weights.columns)
             *out_scale_address(p, slab.rows.first + row, first_column) = scale.scale;
 #pragma unroll
         for (int i = 0; i < quarter_places::count; i++)
@@ -102,16 +105,24 @@ MOE_DEVICE void scale_block(const projection &p, const warp_slab &slab, int firs
     }
 }
 
+// Each lane loads the terms of two of the 64 columns, and the others fetch them by shuffles.
 template <typename Types>
-MOE_DEVICE void finish_quarter(const projection &p, const warp_slab &slab, int first_column, const float (&factors)[2],
-                               quarter &gate, quarter &up) {
-    int columns[quarter_places::columns];
+MOE_DEVICE void finish_half(const projection &p, const warp_slab &slab, int first_column, int half,
+                            const float (&factors)[2], quarter &values) {
+    using Weight = typename Types::Weight;
+    float scales[2] = {}, biases[2] = {};
 #pragma unroll
-    for (int c = 0; c < quarter_places::columns; c++)
-        columns[c] = min(first_column + quarter_places::column(c), p.weights.columns - 1);
-    to_pre_activation<Types, quarter_places>(p, gate, factors, slab.expert, columns, 0);
-    if (is_gated(p)) to_pre_activation<Types, quarter_places>(p, up, factors, slab.expert, columns, 1);
-    if (p.activated) activate(p.activation, gate, up);
+    for (int i = 0; i < 2; i++) {
+        const int column = min(first_column + 2 * slab.lane + i, p.weights.columns - 1);
+        if (has_column_scales<Weight>(p.weights))
+            scales[i] = column_scale<Weight>(p.weights, slab.expert, column, half);
+        if (p.weights.bias) biases[i] = column_bias<typename Types::T>(p.weights, slab.expert, column, half);
+    }
+    const auto fetch = [&](const float (&terms)[2], int c) {
+        return __shfl_sync(all_lanes, terms[c % 2], c / 2 * 4 + slab.lane % 4);
+    };
+    to_pre_activation<Weight, quarter_places>(
+        p, values, factors, [&](int c) { return fetch(scales, c); }, [&](int c) { return fetch(biases, c); });
 }
 
 template <typename Types>
@@ -123,35 +134,31 @@ MOE_DEVICE void finish_slab(const projection &p, const warp_slab &slab, int firs
         for (int q = 0; q < 4; q++) store_narrowed<T>(p, slab, first_column + q * width, quarters[q]);
         return;
     }
-    const int rows[] = {slab.rows.first + min(quarter_places::row(0), slab.rows.count - 1),
-                        slab.rows.first + min(quarter_places::row(1), slab.rows.count - 1)};
-    float factors[2] = {};
-    load_row_factors(p, rows, factors);
-
-    // The quarters rotate past one copy of the code, which keeps them in registers and it in the instruction cache. A
-    // gate's `up` is always two quarters behind it, and the last results come round to the back.
+    // A scale block at a time. With no gate the second moves to the front, and so passes through one copy of the code.
 #pragma unroll 1
-    for (int pass = 0;; first_column += width) {
-        finish_quarter<Types>(p, slab, first_column, factors, quarters[0], quarters[2]);
-        if (pass % 2) {
-            if (writes_scales<Types>(p)) scale_block<Types>(p, slab, first_column - width, quarters[3], quarters[0]);
+    for (bool last = is_gated(p);; last = true, first_column += half_columns) {
+        const int rows[] = {slab.rows.first + min(slab.row(0), slab.rows.count - 1),
+                            slab.rows.first + min(slab.row(1), slab.rows.count - 1)};
+        float factors[2] = {};
+        load_row_factors(p, rows, factors);
 #pragma unroll
-            for (int i = 0; i < 2; i++) {
-                const quarter &values = quarters[i ? 0 : 3];
-                if (writes_e4m3<Types>(p))
-                    store_e4m3(p, slab, first_column + (i - 1) * width, values);
-                else
-                    store_narrowed<T>(p, slab, first_column + (i - 1) * width, values);
-            }
+        for (int q = 0; q < 2; q++) {
+            finish_half<Types>(p, slab, first_column + q * width, 0, factors, quarters[q]);
+            if (is_gated(p)) finish_half<Types>(p, slab, first_column + q * width, 1, factors, quarters[q + 2]);
         }
-        if (++pass == (is_gated(p) ? 2 : 4)) return;
 #pragma unroll
-        for (int i = 0; i < quarter_places::count; i++) {
-            const float result = quarters[0][i];
+        for (int q = 0; q < 2; q++)
+            if (p.activated) activate(p.activation, quarters[q], quarters[q + 2]);
+        if (writes_scales<Types>(p)) scale_block<Types>(p, slab, first_column, quarters[0], quarters[1]);
 #pragma unroll
-            for (int q = 0; q < 3; q++) quarters[q][i] = quarters[q + 1][i];
-            quarters[3][i] = result;
+        for (int q = 0; q < 2; q++) {
+            if (writes_e4m3<Types>(p))
+                store_e4m3(p, slab, first_column + q * width, quarters[q]);
+            else
+                store_narrowed<T>(p, slab, first_column + q * width, quarters[q]);
         }
+        if (last) return;
+        memcpy(quarters[0], quarters[2], 2 * sizeof(quarter));
     }
 }
 

@@ -40,7 +40,8 @@ struct tokens_as_a {
                 quarters[i / quarter_places::count][i % quarter_places::count] = accum[i / 64][i % 64];
             const warp_slab slab = {tile.expert,
                                     {tile.first_row + skipped, tile.rows - skipped},
-                                    shared_address(c.smem.staging) + skipped * line_bytes};
+                                    shared_address(c.smem.staging) + skipped * line_bytes,
+                                    int(thread_index_after(tile.rows) % warp_size)};
             finish_slab<Types>(c.p, slab, first_column(c.p, tile, 0), quarters);
         }
     }

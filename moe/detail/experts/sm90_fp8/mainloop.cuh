@@ -46,11 +46,10 @@ MOE_DEVICE void multiply_step(consumer &c, word_places places, int step, half_ac
     queue_scale_block<Types>(c, stage_vector, 0, partial);
     c.at.advance(c.tiling);
     const uint32_t rows = stage + stage_layout<Types>::token_scales + 4 * (c.warp * slab_rows + lane_index() / 4);
-    float scales[2][2];
-#pragma unroll
-    for (int i = 0; i < 4; i++)
-        scales[i / 2][i % 2] = multiply(in_shared<float>(rows + i % 2 * 4 * 8),
-                                        half_scale<Types>(c.p.weights, places, step, stage, i / 2));
+    const float top = in_shared<float>(rows), bottom = in_shared<float>(rows + 4 * 8);
+    const float2 halves = half_scales<Types>(c.p.weights, places, step, stage);
+    float scales[2][2] = {{multiply(top, halves.x), multiply(bottom, halves.x)},
+                          {multiply(top, halves.y), multiply(bottom, halves.y)}};
     pin(scales);
     wgmma_wait<0>();
     promote<First>(accum[0], partial, scales[0]);
