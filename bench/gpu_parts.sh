@@ -43,7 +43,8 @@ start_builds() {
 
 part_bench() {
     # One build of all that follows, so that it uses every core.
-    [[ $rehearse ]] || step 1 "$bench" --build --dtype all --tokens 1
+    { cat "$root/bench/targets.txt" && printf '%s\n' "${bench_runs[@]}"; } >"$work/cases"
+    step 1 "$bench" --build --cases "$work/cases" --dtype "$formats"
     step 2 "${measured[@]}" --no-peers "${targets[@]}" >>"$work/$part"
     measure_all "${bench_runs[@]}"
 }

@@ -19,12 +19,12 @@ def differentiate(p: Problem, forward: Callable[[Problem], Tensor]) -> Call:
     return lambda: torch.autograd.grad(out, list(leaves.values()), p["out_grad"], retain_graph=True)
 
 
-@peer("torch-grouped-mm", "torch", "backward", dtypes=("bf16", "f16"))
+@peer("torch-grouped-mm", "backward", dtypes=("bf16", "f16"))
 def grouped(p: Problem) -> Call:
     return differentiate(p, lambda q: pytorch.compute(q, pytorch.experts_grouped)[0])
 
 
-@peer("sonicmoe", "sonicmoe", "backward", dtypes=("bf16", "f16"))
+@peer("sonicmoe", "backward", dtypes=("bf16", "f16"))
 def sonicmoe(p: Problem) -> Call:
     from sonicmoe import moe_general_routing_inputs
     from sonicmoe.enums import ActivationType

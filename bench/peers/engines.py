@@ -36,7 +36,7 @@ def vllm_routing(p: Problem) -> tuple[Tensor, Tensor]:
     return weights, ids
 
 
-@peer("vllm", "vllm", "gating", "dispatch", "layer")
+@peer("vllm", "gating", "dispatch", "layer")
 def vllm_routed(p: Problem) -> Call | None:
     from vllm.model_executor.layers.fused_moe.config import fp8_w8a8_moe_quant_config
     from vllm.model_executor.layers.fused_moe.fused_moe import fused_experts
@@ -58,21 +58,21 @@ def vllm_routed(p: Problem) -> Call | None:
     return lambda: (fused_experts(p["x"], w_up, w_down, *vllm_routing(p), quant_config=config),)
 
 
-@peer("vllm", "vllm", "plan")
+@peer("vllm", "plan")
 def vllm_plan(p: Problem) -> Call:
     from vllm.model_executor.layers.fused_moe.moe_align_block_size import moe_align_block_size
 
     return lambda: moe_align_block_size(p["ids"], 16, p.experts)
 
 
-@peer("vllm", "vllm", "quant")
+@peer("vllm", "quant")
 def vllm_quant(p: Problem) -> Call | None:
     from vllm.model_executor.layers.quantization.utils.fp8_utils import per_token_group_quant_fp8
 
     return None if p.hidden % BLOCK else lambda: per_token_group_quant_fp8(p["x"], BLOCK, use_ue8m0=False)
 
 
-@peer("vllm", "vllm", "gather")
+@peer("vllm", "gather")
 def vllm_gather(p: Problem) -> Call | None:
     from vllm.model_executor.layers.fused_moe.moe_permute_unpermute import moe_unpermute
 
@@ -85,7 +85,7 @@ def vllm_gather(p: Problem) -> Call | None:
     return None if p.fp8 else call
 
 
-@peer("marlin", "vllm", "layer", dtypes=("mxfp4", "int4"))
+@peer("marlin", "layer", dtypes=("mxfp4", "int4"))
 def marlin(p: Problem) -> Call | None:
     from vllm import _custom_ops as ops
     from vllm.model_executor.layers.fused_moe.experts.marlin_moe import fused_marlin_moe
@@ -117,7 +117,7 @@ def marlin(p: Problem) -> Call | None:
     return lambda: (fused_marlin_moe(p["x"], *weights, *vllm_routing(p), kind.id, workspace=locks),)
 
 
-@peer("deepgemm", "deep_gemm", "experts", dtypes=("bf16", "fp8"))
+@peer("deepgemm", "experts", dtypes=("bf16", "fp8"))
 def deepgemm(p: Problem) -> Call | None:
     """Its two GEMMs alone. Gathering the tokens and the activation between them, which we do too, are not timed."""
     import deep_gemm
@@ -157,7 +157,7 @@ def deepgemm(p: Problem) -> Call | None:
     return call
 
 
-@peer("sglang", "sglang", "gating")
+@peer("sglang", "gating")
 def sglang_gating(p: Problem) -> Call:
     from sglang.kernels.ops.moe.moe_fused_gate import moe_fused_gate
 
@@ -166,21 +166,21 @@ def sglang_gating(p: Problem) -> Call:
     return lambda: moe_fused_gate(p["logits"], p.bias, p.top_k, score, **groups)
 
 
-@peer("sglang", "sglang", "plan")
+@peer("sglang", "plan")
 def sglang_plan(p: Problem) -> Call:
     from sglang.srt.layers.moe.moe_runner.triton_utils.moe_align_block_size import moe_align_block_size
 
     return lambda: moe_align_block_size(p["ids"], 16, p.experts)
 
 
-@peer("sglang", "sglang", "quant")
+@peer("sglang", "quant")
 def sglang_quant(p: Problem) -> Call | None:
     from sglang.kernels.ops.quantization.fp8_kernel import sglang_per_token_group_quant_fp8
 
     return None if p.hidden % BLOCK else lambda: sglang_per_token_group_quant_fp8(p["x"], BLOCK)
 
 
-@peer("sglang", "sgl_kernel", "permute", "gather")
+@peer("sglang", "permute", "gather")
 def sglang_rows(p: Problem) -> Call | None:
     from sgl_kernel import apply_shuffle_mul_sum, shuffle_rows
 
@@ -196,7 +196,7 @@ def sglang_rows(p: Problem) -> Call | None:
     return None if p.fp8 else call
 
 
-@peer("flashinfer", "flashinfer", "gating")
+@peer("flashinfer", "gating")
 def flashinfer_gating(p: Problem) -> Call | None:
     from flashinfer.fused_moe import fused_topk_deepseek
 
@@ -212,7 +212,7 @@ def flashinfer_gating(p: Problem) -> Call | None:
     return call
 
 
-@peer("flashinfer", "flashinfer", "layer")
+@peer("flashinfer", "layer")
 def flashinfer_layer(p: Problem) -> Call:
     from flashinfer.fused_moe import cutlass_fused_moe
 
@@ -233,7 +233,7 @@ def flashinfer_layer(p: Problem) -> Call:
     return call
 
 
-@peer("transformer-engine", "transformer_engine", "gating", "dispatch", "gather")
+@peer("transformer-engine", "gating", "dispatch", "gather")
 def transformer_engine(p: Problem) -> Call | None:
     from transformer_engine.pytorch.permutation import moe_permute, moe_unpermute
     from transformer_engine.pytorch.router import fused_topk_with_score_function
@@ -254,7 +254,7 @@ def transformer_engine(p: Problem) -> Call | None:
     return lambda: (moe_unpermute(p["rows"], row_id_map, p["weights"], map_type="index"),)
 
 
-@peer("sonicmoe", "sonicmoe", "plan")
+@peer("sonicmoe", "plan")
 def sonicmoe_plan(p: Problem) -> Call:
     from sonicmoe.functional.triton_kernels import TC_topk_router_metadata_triton
 
@@ -268,7 +268,7 @@ def sonicmoe_plan(p: Problem) -> Call:
     return call
 
 
-@peer("sonicmoe", "sonicmoe", "layer", dtypes=("bf16", "f16"))
+@peer("sonicmoe", "layer", dtypes=("bf16", "f16"))
 def sonicmoe_layer(p: Problem) -> Call:
     from sonicmoe import moe_general_routing_inputs
     from sonicmoe.enums import ActivationType
@@ -286,7 +286,7 @@ def sonicmoe_layer(p: Problem) -> Call:
     return call
 
 
-@peer("liger", "liger_kernel", "plan", "gather", "layer", dtypes=("bf16", "f16", "f32"))
+@peer("liger", "plan", "gather", "layer", dtypes=("bf16", "f16", "f32"))
 def liger(p: Problem) -> Call:
     from liger_kernel.ops.fused_moe import LigerFusedMoEFunction, _token_aggregation, compute_routing_metadata
 

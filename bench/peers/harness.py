@@ -32,7 +32,6 @@ Prepare = Callable[[Problem], Call | None]
 @dataclass
 class Peer:
     name: str
-    package: str
     ops: tuple[str, ...]
     dtypes: tuple[str, ...]
     prepare: Prepare
@@ -41,11 +40,9 @@ class Peer:
 PEERS: list[Peer] = []
 
 
-def peer(
-    name: str, package: str, *ops: str, dtypes: tuple[str, ...] = ("bf16", "f16", "f32", "fp8")
-) -> Callable[[Prepare], Prepare]:
+def peer(name: str, *ops: str, dtypes: tuple[str, ...] = ("bf16", "f16", "f32", "fp8")) -> Callable[[Prepare], Prepare]:
     def register(prepare: Prepare) -> Prepare:
-        PEERS.append(Peer(name, package, ops, dtypes, prepare))
+        PEERS.append(Peer(name, ops, dtypes, prepare))
         return prepare
 
     return register

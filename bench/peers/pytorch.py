@@ -114,13 +114,13 @@ def in_bf16(p: Problem) -> Problem:
     return replace(p, buffers=expanded)
 
 
-@peer("torch-eager", "torch", *FORWARD_OPS)
+@peer("torch-eager", *FORWARD_OPS)
 def eager(p: Problem) -> Call:
     p = in_bf16(p)
     return lambda: compute(p, experts_in_turn)
 
 
-@peer("torch-grouped-mm", "torch", "experts", "layer")
+@peer("torch-grouped-mm", "experts", "layer")
 def grouped(p: Problem) -> Call:
     p = in_bf16(p)
     return lambda: compute(p, experts_grouped)
@@ -132,7 +132,7 @@ compiled_compute = torch.compile(
 )
 
 
-@peer("torch-compile", "torch", *FORWARD_OPS)
+@peer("torch-compile", *FORWARD_OPS)
 def compiled(p: Problem) -> Call | None:
     # The compiler knows the grouped GEMM in bf16 only.
     if "w_up" in p.buffers and p.dtype == "f16":

@@ -67,6 +67,14 @@ Test(counts, the_longest_warp_and_its_trips) {
     cr_assert_eq(only_launch().dependent_trips, 4);
 }
 
+Test(counts, leave_out_spinning) {
+    unsigned *arrived = device_filled(sizeof *arrived, 0);
+    moe_emulator_reset_counts();
+    expect_cuda(LAUNCH_PROBE(WAIT_FOR_ALL, 8, 32, &arrived));
+    const moe_launch_counts counts = only_launch();
+    cr_assert(counts.instructions > 1000 && counts.longest_warp < 40 && counts.dependent_trips <= 3);
+}
+
 Test(counts, are_printed_by_line_on_request, .init = cr_redirect_stderr) {
     setenv("MOE_EMULATE_COUNTS", "lines", 1);
     expect_cuda(LAUNCH_PROBE(EMPTY, 7, 1, NULL));

@@ -102,7 +102,7 @@ static void start_warp(Warp *warp) {
     warp->live = (uint32_t)low_bits(MIN(launch->threads - warp->index * LANES, (uint32_t)LANES));
     warp->loop_budget = warp->repeaters = warp->copies.count = warp->past_grid_dependency = 0;
     warp->polled = warp->has_fenced = warp->has_unpublished_fence = warp->has_lane_seen = false;
-    warp->executed = warp->executed_at_last_loop = warp->trips.awaited = 0;
+    warp->executed = warp->executed_at_last_loop = warp->trips_at_last_loop = warp->trips.awaited = 0;
     if (warp->trips.of_slot) memset(warp->trips.of_slot, 0, launch->program->mentions.count * sizeof(uint32_t));
     memset(warp->pc, 0, sizeof warp->pc);
     memset(&warp->seen, 0, sizeof warp->seen);

@@ -80,6 +80,7 @@ struct Warp {
     Lanes lane_seen[LANES]; /* [a][b]: lane a has seen what lane b did before this time */
 
     uint64_t executed, executed_at_last_loop;
+    uint32_t trips_at_last_loop;
     Trips trips;
 
     LIST(PendingCopy) copies;

@@ -119,15 +119,22 @@ static uint64_t hash_registers(const Warp *warp) {
     return hash;
 }
 
+/* How long a warp spins is the schedule's doing, and no part of its work. */
+static void forget_spinning(Warp *warp, bool polled) {
+    if (polled && warp->executed - warp->executed_at_last_loop <= LONGEST_SPIN) {
+        warp->executed = warp->executed_at_last_loop;
+        warp->seen.trips = warp->trips.awaited = warp->trips_at_last_loop;
+    }
+    warp->executed_at_last_loop = warp->executed;
+    warp->trips_at_last_loop = warp->seen.trips;
+}
+
 /* A long loop that polls nothing is at work for as long as its registers change. */
 static bool loop_yields(Warp *warp) {
     Launch *launch = warp->block->launch;
     const bool polled = warp->polled;
     warp->polled = false;
-    /* How long a warp spins is the schedule's doing, and no part of its work. */
-    if (polled && warp->executed - warp->executed_at_last_loop <= LONGEST_SPIN)
-        warp->executed = warp->executed_at_last_loop;
-    warp->executed_at_last_loop = warp->executed;
+    forget_spinning(warp, polled);
     warp->loop_budget += polled ? POLL_COST : 1;
     if (warp->loop_budget < LOOP_BUDGET) return false;
     warp->loop_budget = 0;

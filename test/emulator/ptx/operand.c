@@ -11,7 +11,11 @@ Slot new_slots(Program *program, uint32_t count) {
 Slot constant_slot(Program *program, uint64_t value) {
     for (uint32_t i = 0; i < program->constants.count; i++)
         if (program->constants.items[i].value == value) return program->constants.items[i].slot;
-    Slot slot = new_slots(program, 2);
+    /* Constants lie together, so that a warp touches no pages for the registers of code that it never runs. */
+    enum { BATCH = 32 };
+    if (program->batched_constants++ % BATCH == 0) program->next_constant = new_slots(program, 2 * BATCH);
+    const Slot slot = program->next_constant;
+    program->next_constant += 2;
     *APPEND(program->constants) = (Preset){slot, value};
     return slot;
 }

@@ -135,6 +135,8 @@ typedef struct {
     LIST(Function) functions; /* the kernel comes first */
     LIST(Location) locations;
     LIST(Preset) constants, specials;
+    uint32_t batched_constants;
+    Slot next_constant;
     LIST(Mentions) mentions; /* of each slot */
     Extents shared;
     uint32_t shared_bytes; /* static, as hardware would count it */
