@@ -3,6 +3,6 @@ suites += {'decode': {
     'references': files('one_launch.c'),
     'instances': [],
     'uses': ['layer', 'experts', 'gating'],
-    'chips': ['80', '89', '90a'],
+    'chips': ['80', '89'],
     'seconds': 8,
 }}

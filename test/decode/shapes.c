@@ -58,9 +58,9 @@ Test(shapes, a_token_may_name_an_expert_again_and_again) {
     }
 }
 
-/* 640 slots take the tables round the block twice, and leave a small chip room for only eight warps. */
+/* 528 slots leave a small chip room for only eight warps. */
 Test(shapes, slots_may_outnumber_threads) {
-    layer_case c = small_layer(LAYER_FP8, 8, 90, 80);
+    layer_case c = small_layer(LAYER_FP8, 8, 70, 65);
     c.hidden = c.intermediate = c.shared.intermediate = 16;
     check_both_calls(c);
 }

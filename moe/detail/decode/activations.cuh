@@ -6,8 +6,8 @@
 #pragma once
 
 #include "operand.cuh"
-#include "routing.cuh"
 #include "scales.cuh"
+#include "tables.cuh"
 
 #include <cooperative_groups.h>
 
@@ -46,13 +46,13 @@ MOE_DEVICE float *f32_row(const job &j, int kind, int slot) {
 
 // Eight lanes write neighbouring columns of a row. Those that reach its end go on to pad it.
 template <typename Weight>
-MOE_DEVICE void store_activation(const job &j, const tables &t, int kind, int slot, int column, float value) {
+MOE_DEVICE void store_activation(const job &j, int kind, int slot, int column, float value) {
     const matrix &m = j.matrices[matrix_index(down, kind)];
     auto *row = reinterpret_cast<operand<Weight> *>(activation_row(j, m, slot));
     if constexpr (has_f16_rows<Weight>) {
         f32_row(j, kind, slot)[column] = value;
         value = multiply(value, f16_row_scale);
-        atomicOr(t.ranges + slot, range_of(value));
+        atomicOr(&slot_records(j)[slot].range, range_of(value));
     }
     row[position_of<Weight>(column)] = from_f32<operand<Weight>>(value);
     if (column + 8 < m.k) return;
@@ -62,25 +62,23 @@ MOE_DEVICE void store_activation(const job &j, const tables &t, int kind, int sl
 }
 
 // The notes are [slots / 4][MOE_DECODE_BLOCKS] words, with a byte for each slot.
-MOE_DEVICE void publish_ranges(const job &j, const tables &t) {
+MOE_DEVICE void publish_ranges(const job &j) {
 #pragma unroll 1
-    for (int word = int(threadIdx.x); 4 * word < j.slots; word += int(blockDim.x)) {
-        const uint4 four = reinterpret_cast<const uint4 *>(t.ranges)[word];
-        in_workspace<uint32_t>(j, j.layout.ranges)[word * MOE_DECODE_BLOCKS + blockIdx.x] =
-            four.x | four.y << 8 | four.z << 16 | four.w << 24;
-    }
+    for (int slot = int(fresh_thread()); slot / 4 * 4 < j.slots; slot += int(blockDim.x))
+        in_workspace<uint8_t>(j, j.layout.ranges)[(slot / 4 * MOE_DECODE_BLOCKS + blockIdx.x) * 4 + slot % 4] =
+            uint8_t(slot < j.slots ? slot_records(j)[slot].range : 0);
 }
 
 // This warp's share of the answer.
-MOE_DEVICE bool some_row_out_of_range(const job &j, int warp) {
+MOE_DEVICE bool some_row_out_of_range(const job &j) {
     bool found = false;
 #pragma unroll 1
-    for (int word = warp; 4 * word < j.slots; word += block_warps()) {
-        const uint32_t *notes = in_workspace<uint32_t>(j, j.layout.ranges) + word * MOE_DECODE_BLOCKS + lane_index();
+    for (int word = fresh_warp(); 4 * word < j.slots; word += block_warps()) {
+        const uint32_t *notes = in_workspace<uint32_t>(j, j.layout.ranges) + word * MOE_DECODE_BLOCKS + fresh_lane();
         uint32_t ranges = 0;
 #pragma unroll
         for (int first = 0; first < MOE_DECODE_BLOCKS; first += warp_size)
-            if (first + lane_index() < int(gridDim.x)) ranges |= notes[first];
+            if (first + fresh_lane() < int(gridDim.x)) ranges |= notes[first];
         found |= any_out_of_range(__reduce_or_sync(all_lanes, ranges));
     }
     return found;
@@ -95,14 +93,14 @@ MOE_DEVICE float rescale_row(const job &j, int kind, int slot) {
     const auto *octets = reinterpret_cast<const packed<float, 8> *>(f32_row(j, kind, slot));
     float values[8], largest = 0;
 #pragma unroll 1
-    for (int i = lane_index(); i < m.k / 8; i += warp_size) {
+    for (int i = fresh_lane(); i < m.k / 8; i += warp_size) {
         unpack(packed<float, 8>(octets[i]), values);
         largest = largest_magnitude(values, largest);
     }
     if (!any_out_of_range(__reduce_or_sync(all_lanes, range_of(multiply(largest, f16_row_scale))))) return 1;
     const power_of_two scale = scale_for(largest);
 #pragma unroll 1
-    for (int i = lane_index(); i < m.k / 8; i += warp_size) {
+    for (int i = fresh_lane(); i < m.k / 8; i += warp_size) {
         unpack(packed<float, 8>(octets[i]), values);
         multiply_all(scale.value, values);
         store_octet<Weight>(activation_row(j, m, slot), 8 * i, values);
@@ -111,16 +109,17 @@ MOE_DEVICE float rescale_row(const job &j, int kind, int slot) {
 }
 
 template <typename Weight, typename SharedWeight>
-MOE_DEVICE void rescale_rows(const job &j, const tables &t, int warp) {
+MOE_DEVICE void rescale_rows(const job &j) {
     float *row_scales = in_workspace<float>(j, j.layout.row_scales);
 #pragma unroll 1
-    for (int slot = warp * int(gridDim.x) + int(blockIdx.x); slot < j.slots; slot += block_warps() * int(gridDim.x)) {
+    for (int slot = fresh_warp() * int(gridDim.x) + int(blockIdx.x); slot < j.slots;
+         slot += block_warps() * int(gridDim.x)) {
         const int kind = slot < j.routed_slots ? routed : shared;
         float scale = 1;
-        if (t.experts[slot] >= 0)
+        if (slot_experts(j)[slot] >= 0)
             scale = is_same<Weight, SharedWeight> || kind == routed ? rescale_row<Weight>(j, kind, slot)
                                                                     : rescale_row<SharedWeight>(j, kind, slot);
-        if (lane_index() == 0) row_scales[slot] = scale;
+        if (fresh_lane() == 0) row_scales[slot] = scale;
     }
 }
 
@@ -128,46 +127,43 @@ template <typename Weight>
 constexpr float row_gain = format<Weight>::f16_gain / (has_f16_rows<Weight> ? f16_row_scale : 1);
 
 // What an expert's result is multiplied by. Not before the barrier.
-MOE_DEVICE float output_weight(const job &j, const tables &t, int slot) {
+MOE_DEVICE float output_weight(const job &j, int slot) {
     if (slot >= j.routed_slots && j.shared_gate)
         return in_workspace<float>(j, j.layout.shared_gates)[slot - j.routed_slots];
-    return j.weight_input ? 1.0F : t.weights[slot];
+    return j.weight_input ? 1.0F : slot_records(j)[slot].weight;
 }
 
 template <typename Weight, typename SharedWeight>
-MOE_DEVICE void fill_columns(const job &j, const tables &t, entry_counts entries, bool rescaled) {
-    const int token = int(threadIdx.x) % MOE_DECODE_TOKENS;
-#pragma unroll 1
-    for (int i = int(threadIdx.x) / MOE_DECODE_TOKENS; i < entries.routed + entries.shared;
-         i += int(blockDim.x) / MOE_DECODE_TOKENS) {
-        const entry e = t.entries[i];
-        const int kind = i < entries.routed ? routed : shared, peer = t.peers[e.leader].of[token];
+MOE_DEVICE void fill_columns(const job &j, bool rescaled) {
+    for_each_column([&](int i, int token) {
+        const entry &e = entries()[i];
+        const int kind = kind_of_entry(i), peer = slot_in(j, e, token);
         const int slot = max(peer, e.leader);
-        float factor = multiply(output_weight(j, t, slot), kind == routed ? row_gain<Weight> : row_gain<SharedWeight>);
+        float factor = multiply(output_weight(j, slot), kind == routed ? row_gain<Weight> : row_gain<SharedWeight>);
         if constexpr (is_nvfp4<Weight>)
             if (const float *global = j.matrices[matrix_index(down, kind)].w.global_scales)
                 factor = multiply(factor, global[e.expert]);
         if (rescaled) factor = multiply(factor, in_workspace<float>(j, j.layout.row_scales)[slot]);
-        t.columns[i].factors[token] = peer < 0 ? __uint_as_float(no_slot) : factor;
-        t.columns[i].rows[token] = uint16_t(slot);
-    }
+        entries()[i].factors[token] = peer < 0 ? __uint_as_float(no_slot) : factor;
+        entries()[i].rows[token] = uint16_t(slot);
+    });
 }
 
 // From up to down, by the whole grid.
 template <typename Weight, typename SharedWeight>
-MOE_DEVICE void hand_over(const job &j, const tables &t, entry_counts entries, int warp) {
+MOE_DEVICE void hand_over(const job &j) {
     constexpr bool checks_range = has_f16_rows<Weight> || has_f16_rows<SharedWeight>;
     if constexpr (checks_range) {
         __syncthreads();
-        publish_ranges(j, t);
+        publish_ranges(j);
     }
-#pragma unroll 1
-    for (bool rescaled = false;; rescaled = true) {
+    grid_barrier();
+    fill_columns<Weight, SharedWeight>(j, false);
+    if (__syncthreads_or(checks_range && some_row_out_of_range(j)) && checks_range) {
+        rescale_rows<Weight, SharedWeight>(j);
         grid_barrier();
-        fill_columns<Weight, SharedWeight>(j, t, entries, rescaled);
-        const bool out_of_range = __syncthreads_or(checks_range && !rescaled && some_row_out_of_range(j, warp));
-        if (!checks_range || !out_of_range) return;
-        rescale_rows<Weight, SharedWeight>(j, t, warp);
+        fill_columns<Weight, SharedWeight>(j, true);
+        __syncthreads();
     }
 }
 

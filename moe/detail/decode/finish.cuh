@@ -2,22 +2,24 @@
 #pragma once
 
 #include "../activation.cuh"
+#include "../layer/ranks.cuh"
 #include "../ptx/barrier.cuh"
+#include "../ptx/cache.cuh"
 #include "activations.cuh"
 
 namespace moe_detail::decode {
 
 // Block b fetches what is read once of entry b, and would otherwise hold up the end of a unit.
 template <typename T>
-MOE_DEVICE void prefetch_extras(const job &j, const tables &t, entry_counts entries) {
+MOE_DEVICE void prefetch_extras(const job &j) {
     constexpr int per_line = 128 / sizeof(T);
 #pragma unroll 1
-    for (int i = int(blockIdx.x); i < 2 * (entries.routed + entries.shared); i += int(gridDim.x)) {
-        const weight_matrix &w = j.matrices[matrix_index(i % 2, i / 2 < entries.routed ? routed : shared)].w;
-        const int expert = t.entries[i / 2].expert, rows = w.halves * w.columns;
-        if (w.global_scales && threadIdx.x == 0) prefetch_to_l2(w.global_scales + expert * w.halves);
+    for (int i = int(blockIdx.x); i < 2 * (entry_count()); i += int(gridDim.x)) {
+        const weight_matrix &w = j.matrices[matrix_index(i % 2, kind_of_entry(i / 2))].w;
+        const int expert = entries()[i / 2].expert, rows = w.halves * w.columns;
+        if (w.global_scales && fresh_thread() == 0) prefetch_to_l2(w.global_scales + expert * w.halves);
 #pragma unroll 1
-        for (int row = int(threadIdx.x) * per_line; w.bias && row < rows; row += int(blockDim.x) * per_line)
+        for (int row = int(fresh_thread()) * per_line; w.bias && row < rows; row += int(blockDim.x) * per_line)
             prefetch_to_l2(static_cast<const T *>(w.bias) + int64_t(expert) * rows + row);
     }
 }
@@ -35,15 +37,15 @@ MOE_DEVICE void add_rows(const job &j, const void *rows, int64_t stride, int fir
 #pragma unroll
     for (int i = 0; i < 4; i++) {
         const int token = min(lane_token(i), j.tokens - 1);
-        const int column = min(first_column + lane_index() / 4 + i / 2 * 8, j.hidden - 1);
+        const int column = min(first_column + fresh_lane() / 4 + i / 2 * 8, j.hidden - 1);
         accum[i] = multiply_add(to_f32(static_cast<const T *>(rows)[token * stride + column]), factor(token), accum[i]);
     }
 }
 
 // The terms of a unit of down that are no products. The team shares them out.
 template <typename T>
-MOE_DEVICE void start_down(const job &j, const moe_gating_params &gating, const tables &t, entry_counts entries,
-                           const team &own, int column, float (&accum)[4]) {
+MOE_DEVICE void start_down(const job &j, const moe_gating_params &gating, const team &own, int column,
+                           float (&accum)[4]) {
     if (own.member == own.size - 1 && j.addend)
         add_rows<T>(
             j, j.addend, j.addend_stride, column,
@@ -52,16 +54,16 @@ MOE_DEVICE void start_down(const job &j, const moe_gating_params &gating, const 
         add_rows<T>(j, j.residual, j.residual_stride, column, [](int) { return 1.0F; }, accum);
     if (!j.matrices[matrix_index(down, routed)].w.bias && !j.matrices[matrix_index(down, shared)].w.bias) return;
 #pragma unroll 1
-    for (int index = own.member; index < entries.routed + entries.shared; index += own.size) {
-        const weight_matrix &w = j.matrices[matrix_index(down, index < entries.routed ? routed : shared)].w;
+    for (int index = own.member; index < entry_count(); index += own.size) {
+        const weight_matrix &w = j.matrices[matrix_index(down, kind_of_entry(index))].w;
         if (!w.bias) continue;
-        const entry e = t.entries[index];
+        const entry &e = entries()[index];
         const float biases[] = {bias_of<T>(w, e.expert, lane_row(w, column, 0)),
                                 bias_of<T>(w, e.expert, lane_row(w, column, 1))};
 #pragma unroll
         for (int i = 0; i < 4; i++)
-            if (const int slot = t.peers[e.leader].of[lane_token(i)]; slot >= 0)
-                accum[i] = multiply_add(biases[i / 2], output_weight(j, t, slot), accum[i]);
+            if (const int slot = slot_in(j, e, lane_token(i)); slot >= 0)
+                accum[i] = multiply_add(biases[i / 2], output_weight(j, slot), accum[i]);
     }
 }
 
@@ -71,7 +73,7 @@ constexpr int partials_bytes = 2 * warp_size * sizeof(float4); // of a warp
 // buffers, so that the others may run on into the next unit, and one barrier a unit is enough.
 MOE_DEVICE bool reduce_over_team(const job &j, const team &own, int turn, float (&accum)[4]) {
     float4 *partials = reinterpret_cast<float4 *>(dynamic_shared<char>() + j.partials) +
-                       (turn % 2 * block_warps() + own.index * own.size) * warp_size + lane_index();
+                       (turn % 2 * block_warps() + own.index * own.size) * warp_size + fresh_lane();
     partials[own.member * warp_size] = {accum[0], accum[1], accum[2], accum[3]};
     bar_sync(1 + own.index, own.size * warp_size);
     if (own.member != (turn & (own.size - 1))) return false;
@@ -87,14 +89,14 @@ MOE_DEVICE bool reduce_over_team(const job &j, const team &own, int turn, float 
 }
 
 template <typename T, typename Weight, typename SharedWeight>
-MOE_DEVICE void finish_up(const job &j, const tables &t, const unit &u, float (&accum)[4]) {
+MOE_DEVICE void finish_up(const job &j, const unit &u, float (&accum)[4]) {
     const int kind = u.routed_steps ? routed : shared;
     const weight_matrix &w = j.matrices[matrix_index(up, kind)].w;
-    const entry e = t.entries[u.entry];
-    const int slots[] = {t.peers[e.leader].of[lane_token(0)], t.peers[e.leader].of[lane_token(1)]};
+    const entry &e = entries()[u.entry];
+    const int slots[] = {slot_in(j, e, lane_token(0)), slot_in(j, e, lane_token(1))};
     if (j.weight_input) {
 #pragma unroll
-        for (int i = 0; i < 4; i++) accum[i] = multiply(accum[i], t.weights[max(slots[i % 2], e.leader)]);
+        for (int i = 0; i < 4; i++) accum[i] = multiply(accum[i], slot_records(j)[max(slots[i % 2], e.leader)].weight);
     }
     if (is_nvfp4<Weight> && w.global_scales) {
 #pragma unroll
@@ -107,7 +109,7 @@ MOE_DEVICE void finish_up(const job &j, const tables &t, const unit &u, float (&
     }
 
     // Without a gate, the bottom rows are columns of their own.
-    const int end = min(u.column + (w.halves == 2 ? unit_rows / 2 : unit_rows), w.columns);
+    const int end = min(u.column + unit_columns(w), w.columns);
 #pragma unroll 1
     for (int first = u.column; first < end; first += 8) {
         float top[] = {accum[0], accum[1]}, bottom[] = {accum[2], accum[3]};
@@ -116,9 +118,9 @@ MOE_DEVICE void finish_up(const job &j, const tables &t, const unit &u, float (&
         for (int i = 0; i < 2; i++) {
             if (slots[i] < 0) continue;
             if (is_same<Weight, SharedWeight> || kind == routed)
-                store_activation<Weight>(j, t, kind, slots[i], first + lane_index() / 4, top[i]);
+                store_activation<Weight>(j, kind, slots[i], first + fresh_lane() / 4, top[i]);
             else
-                store_activation<SharedWeight>(j, t, kind, slots[i], first + lane_index() / 4, top[i]);
+                store_activation<SharedWeight>(j, kind, slots[i], first + fresh_lane() / 4, top[i]);
         }
         accum[0] = accum[2], accum[1] = accum[3];
     }
@@ -128,7 +130,7 @@ template <typename T>
 MOE_DEVICE void finish_down(const job &j, const unit &u, const float (&accum)[4]) {
 #pragma unroll
     for (int i = 0; i < 4; i++) {
-        const int token = lane_token(i), column = u.column + lane_index() / 4 + i / 2 * 8;
+        const int token = lane_token(i), column = u.column + fresh_lane() / 4 + i / 2 * 8;
         if (token < j.tokens && column < j.hidden)
             static_cast<T *>(j.out)[token * j.out_stride + column] = from_f32<T>(accum[i]);
     }

@@ -9,6 +9,7 @@
 #pragma once
 
 #include "../experts/formats.cuh"
+#include "../ptx/pin.cuh"
 #include "../warp.cuh"
 #include "workspace.h"
 
@@ -53,9 +54,11 @@ struct matrix {
 
     // Strides from one expert to the next, in 32 bits. Extras are the integer formats' zeros or shifts.
     uint32_t expert_vectors, expert_scale_bytes, expert_extra_bytes;
-    uint32_t extra_bytes;            // of one group; 0 if there are none
-    uint32_t group_multiplier;       // 2^31 over the vectors in a group, rounded up
-    int extras_offset, copied_bytes; // of what a lane copies for a step: its scales, and then its extras
+    const char *extras;
+    uint32_t extra_bytes;         // of one group
+    uint32_t group_multiplier;    // 2^31 over the vectors in a group, rounded up
+    int scale_words, extra_words; // that a lane copies for a step
+    bool has_zeros;
 
     int64_t operand; // where row 0 is or would be: in the workspace, or in shared memory for tokens that fit there
     int pitch;
@@ -82,7 +85,6 @@ struct job {
     moe_decode_layout layout;
 
     // Shared memory starts with the routing's tables. Until they are complete, gating's scratch lies over the rest.
-    int table_slots; // `slots`, rounded up to a multiple of 8
     int partials, ring, stage_bytes, scale_pitch;
 };
 
@@ -91,48 +93,24 @@ MOE_DEVICE T *in_workspace(const job &j, int64_t offset) {
     return reinterpret_cast<T *>(j.workspace + offset);
 }
 
+MOE_DEVICE const char *advanced(const char *pointer, uint32_t count, uint32_t bytes) {
+    return pointer + uint64_t(count) * bytes;
+}
+
+template <typename T>
+MOE_DEVICE T *shared_pointer(uint32_t address) {
+    return static_cast<T *>(__cvta_shared_to_generic(address));
+}
+
 MOE_DEVICE int block_warps() { return int(blockDim.x) / warp_size; }
 
-// How many entries the routing made.
-struct entry_counts {
-    int routed, shared;
-};
+// For the code round the main loop. What is worked out from threadIdx would be hoisted out of every loop, into
+// registers that the main loop needs.
+MOE_DEVICE unsigned fresh_thread() { return read_thread_index(); }
+MOE_DEVICE int fresh_lane() { return int(fresh_thread() % warp_size); }
+MOE_DEVICE int fresh_warp() { return int(fresh_thread() / warp_size); }
 
-// Neighbouring units go to different multiprocessors.
-struct team {
-    int size, index, member;
-    int first_unit, unit_stride, units;
-};
-
-MOE_DEVICE team team_of(const job &j, entry_counts entries, int phase, int warp) {
-    const int bits = j.team_bits[phase], blocks = int(gridDim.x);
-    const int units = phase == down ? j.matrices[matrix_index(down, routed)].units.value
-                                    : entries.routed * j.matrices[matrix_index(up, routed)].units.value +
-                                          entries.shared * j.matrices[matrix_index(up, shared)].units.value;
-    return {1 << bits,
-            warp >> bits,
-            warp & ((1 << bits) - 1),
-            (warp >> bits) * blocks + int(blockIdx.x),
-            (block_warps() >> bits) * blocks,
-            units};
-}
-
-// Its steps are those of the routed entries from `entry` on, and then the shared entry's.
-struct unit {
-    int entry, column;
-    int routed_steps, shared_steps;
-};
-
-MOE_DEVICE unit unit_of(const job &j, entry_counts entries, int phase, int index) {
-    if (phase == down)
-        return {0, index * unit_rows, entries.routed * j.matrices[matrix_index(down, routed)].steps.value,
-                entries.shared * j.matrices[matrix_index(down, shared)].steps.value};
-    const matrix &m = j.matrices[matrix_index(up, routed)];
-    const int entry = min(quotient(index, m.units), entries.routed);
-    const int column = (index - entry * m.units.value) * (m.w.halves == 2 ? unit_rows / 2 : unit_rows);
-    if (entry == entries.routed) return {entry, column, 0, j.matrices[matrix_index(up, shared)].steps.value};
-    return {entry, column, m.steps.value, 0};
-}
+MOE_DEVICE int unit_columns(const weight_matrix &w) { return w.halves == 2 ? unit_rows / 2 : unit_rows; }
 
 // A row of weights, as weight_matrix numbers them.
 struct row_place {
@@ -142,12 +120,12 @@ struct row_place {
 // A lane has a row among a unit's top eight, and one among its bottom eight. With a gate they are one column's gate and
 // up. Without, they are eight columns apart, or the same if the matrix ends in between.
 MOE_DEVICE row_place lane_row(const weight_matrix &w, int first_column, int bottom) {
-    const int column = first_column + lane_index() / 4;
+    const int column = first_column + fresh_lane() / 4;
     if (w.halves == 2) return {column, bottom};
     return {column + 8 < w.columns ? column + 8 * bottom : column, 0};
 }
 
 // A lane's four sums are two tokens' in its top row, and then the same tokens' in its bottom row.
-MOE_DEVICE int lane_token(int i) { return lane_index() % 4 * 2 + i % 2; }
+MOE_DEVICE int lane_token(int i) { return fresh_lane() % 4 * 2 + i % 2; }
 
 } // namespace moe_detail::decode

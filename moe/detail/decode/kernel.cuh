@@ -5,79 +5,88 @@
 #pragma once
 
 #include "../ptx/pdl.cuh"
-#include "../ptx/pin.cuh"
 #include "finish.cuh"
 #include "multiply.cuh"
 #include "router.cuh"
+#include "routing.cuh"
 
 namespace moe_detail::decode {
 
-struct run {
-    int matrix, first_entry, steps;
-};
-
 // The main loop. `position` is this warp's next step in the run, and is left as that in the run that follows.
 template <typename Weight, typename Refill>
-MOE_DEVICE void mainloop(const job &j, const tables &t, const stream &s, run r, int team_size, int &position,
-                         Refill refill, float (&accum)[4]) {
-    constexpr int step_elements = step_blocks<Weight> * block_elements;
+MOE_DEVICE void mainloop(const job &j, const stream &s, run r, int team_size, int &position, Refill refill,
+                         float (&accum)[4]) {
+    constexpr int step_elements = step_blocks<Weight> * block_elements, factor_bytes = sizeof(entry::factors);
     if (position < r.steps) {
         const matrix &m = j.matrices[r.matrix];
         const bool is_down = phase_of(r.matrix) == down;
-        const int column = lane_index() / 4;
-        const bool has_slot = t.peers[t.entries[r.first_entry].leader].of[column] >= 0;
-        const char *rows = is_down ? activation_row(j, m, 0) : token_rows(j, m) + (has_slot ? column * m.pitch : 0);
-        const uint4 *lane_rows = pinned(reinterpret_cast<const uint4 *>(rows) + lane_index() % 4);
-        const float *slice_factors = pinned(token_factors(j, m) + lane_token(0));
+        const entry &first = entries()[r.first_entry];
+        uint32_t first_row = shared_address(first.rows + fresh_lane() / 4);
+        const char *rows = (is_down ? activation_row(j, m, 0) : token_rows(j, m)) + fresh_lane() % 4 * vector_bytes;
+        // Down has factors for each entry. Up, whose runs have one entry, has them for each slice of 1, 2 or 4 steps.
+        const auto *first_factors =
+            reinterpret_cast<const char *>((is_down ? first.factors : token_factors(j, m)) + lane_token(0));
+        const int slice_shift = is_down ? 31 : format<Weight>::bits / 8;
+        pin(rows), pin(first_factors), pin(first_row), pin(r.steps), pin(team_size);
 #pragma unroll 1
         do {
-            // Find the step's operand, and what its sums are to be multiplied by.
-            const uint4 *row = lane_rows;
-            uint32_t step = position;
-            float2 factors;
-            if (is_down) {
-                const int passed = quotient(position, m.steps);
-                const down_columns &columns = t.columns[r.first_entry + passed];
-                step -= passed * m.steps.value;
-                row = reinterpret_cast<const uint4 *>(reinterpret_cast<const char *>(row) +
-                                                      uint64_t(columns.rows[column]) * uint32_t(m.pitch));
-                factors = *reinterpret_cast<const float2 *>(columns.factors + lane_token(0));
-            } else {
-                const uint32_t slice = step / (MOE_DECODE_SLICE / step_elements);
-                factors = *reinterpret_cast<const float2 *>(slice_factors + uint64_t(slice) * MOE_DECODE_TOKENS);
-            }
-            operand_step<Weight> b;
-#pragma unroll
-            for (int block = 0; block < step_blocks<Weight>; block++)
-                b[block] = row[uint64_t(step) * (step_elements / 8) + 4 * block];
-
-            cp_async_wait<stages - 1>();
-            __syncwarp();
+            const int passed = quotient(position, m.steps), step = position - passed * m.steps.value;
+            const int factor_row = passed * int(sizeof(entry) / factor_bytes) + (step >> slice_shift);
+            const float2 factors = *reinterpret_cast<const float2 *>(advanced(first_factors, factor_row, factor_bytes));
+            const char *row = advanced(rows, *shared_pointer<uint16_t>(first_row + passed * sizeof(entry)), m.pitch);
+            const uint4 *vectors = reinterpret_cast<const uint4 *>(advanced(row, step, 2 * step_elements));
             float sums[4] = {};
-            multiply_step<Weight>(m, s, step, b, sums);
-            __syncwarp();
-            refill();
+            multiply_step<Weight>(m, s, step, vectors, sums);
 
             // A column without a slot is passed over, not multiplied by zero: it may hold another token's NaN.
 #pragma unroll
-            for (int i = 0; i < 4; i++)
-                if (const float factor = i % 2 ? factors.y : factors.x; __float_as_uint(factor) != no_slot)
-                    accum[i] = multiply_add(sums[i], factor, accum[i]);
+            for (int i = 0; i < 4; i++) {
+                const float factor = i % 2 ? factors.y : factors.x, sum = multiply_add(sums[i], factor, accum[i]);
+                accum[i] = __float_as_uint(factor) == no_slot ? accum[i] : sum;
+            }
+            refill();
         } while ((position += team_size) < r.steps);
     }
     position -= r.steps;
 }
 
+// A team's whole work on unit `index`, which is its `turn`th of the phase. What is known of the unit and the team is
+// worked out again after the main loop, which needs the registers.
+template <typename T, typename Weight, typename SharedWeight>
+MOE_DEVICE void run_unit(const job &j, const moe_gating_params &gating, stream &s, int phase, int index, int turn) {
+    const auto refill_stage = [&] { refill<Weight, SharedWeight>(j, s); };
+    const team own = team_of(j, phase);
+    unit u = unit_of(j, phase, index);
+    float accum[4] = {};
+    if (phase == down) start_down<T>(j, gating, own, u.column, accum);
+
+    int position = own.member;
+#pragma unroll 1
+    for (int kind = routed; kind == routed || (kind == shared && u.shared_steps); kind++) {
+        if (is_same<Weight, SharedWeight> || kind == routed)
+            mainloop<Weight>(j, s, run_of(u, phase, kind), own.size, position, refill_stage, accum);
+        else
+            mainloop<SharedWeight>(j, s, run_of(u, phase, kind), own.size, position, refill_stage, accum);
+        u = unit_of(j, phase, pinned(index));
+    }
+
+    if (!reduce_over_team(j, team_of(j, phase), turn, accum)) return;
+    if (phase == up)
+        finish_up<T, Weight, SharedWeight>(j, u, accum);
+    else
+        finish_down<T>(j, u, accum);
+}
+
 // All that the units need beside their weights. It is done while the first of those are on their way.
 template <typename T, typename Weight, typename SharedWeight>
-MOE_DEVICE void prepare_up(const job &j, const tables &t, entry_counts entries, int live_tokens, int warp) {
-    stage_tokens<T, Weight>(j, j.matrices[matrix_index(up, routed)], live_tokens, warp);
+MOE_DEVICE void prepare_up(const job &j, int live_tokens) {
+    stage_tokens<T, Weight>(j, j.matrices[matrix_index(up, routed)], live_tokens);
     if constexpr (!is_same<Weight, SharedWeight>)
-        if (entries.shared) stage_tokens<T, SharedWeight>(j, j.matrices[matrix_index(up, shared)], live_tokens, warp);
-#pragma unroll 1
-    for (int slot = int(threadIdx.x); slot < j.table_slots; slot += int(blockDim.x)) t.ranges[slot] = 0;
-    prefetch_extras<T>(j, t, entries);
-    if (j.shared_gate) compute_shared_gates<T>(j, live_tokens, warp);
+        if (counts().shared) stage_tokens<T, SharedWeight>(j, j.matrices[matrix_index(up, shared)], live_tokens);
+    for_each_column(
+        [&](int i, int token) { entries()[i].rows[token] = slot_in(j, entries()[i], token) < 0 ? 0 : token; });
+    prefetch_extras<T>(j);
+    if (j.shared_gate) compute_shared_gates<T>(j, live_tokens);
     if (j.tokens_in_smem)
         __syncthreads();
     else
@@ -88,8 +97,6 @@ MOE_DEVICE void prepare_up(const job &j, const tables &t, entry_counts entries, 
 template <typename T, typename Weight, typename SharedWeight, typename Routing>
 static __global__ void __launch_bounds__(most_warps *warp_size, 1)
     decode_kernel(const __grid_constant__ job j, const __grid_constant__ Routing routing) {
-    const int warp = warp_uniform(warp_index());
-    const tables t = tables_of(j);
     if constexpr (Routing::gates) {
         gating::prefetch_bias(routing.gating);
         if (j.router.data) prefetch_router(j, routing.gating.p.experts);
@@ -99,46 +106,25 @@ static __global__ void __launch_bounds__(most_warps *warp_size, 1)
     const int live_tokens = live ? min(*live, j.tokens) : j.tokens;
     if constexpr (Routing::gates) {
         if (j.router.data) {
-            compute_logits<T, typename Routing::logit>(j, routing.gating.p.experts, live_tokens, warp);
+            compute_logits<T, typename Routing::logit>(j, routing.gating.p.experts, live_tokens);
             grid_barrier();
         }
     }
-    const entry_counts entries = route_tokens(j, routing, t, warp);
+    route_tokens(j, routing);
 
-    stream s = open_stream(j, entries, warp);
-    const auto refill_stage = [&] { refill<Weight, SharedWeight>(j, t, entries, warp, s); };
+    stream s = open_stream(j);
 #pragma unroll 1
-    for (int stage = 0; stage < stages; stage++) refill_stage();
-    prepare_up<T, Weight, SharedWeight>(j, t, entries, live_tokens, warp);
+    for (int stage = 0; stage < stages; stage++) refill<Weight, SharedWeight>(j, s);
+    prepare_up<T, Weight, SharedWeight>(j, live_tokens);
 
     // Both phases run the same code, so down finds it in the instruction cache.
 #pragma unroll 1
     for (int phase = up; phase <= down; phase++) {
-        if (phase == down) hand_over<Weight, SharedWeight>(j, t, entries, warp);
-        const team own = team_of(j, entries, phase, warp);
+        if (phase == down) hand_over<Weight, SharedWeight>(j);
 #pragma unroll 1
-        for (int index = own.first_unit, turn = 0; index < own.units; index += own.unit_stride, turn++) {
-            const unit u = unit_of(j, entries, phase, index);
-            float accum[4] = {};
-            if (phase == down) start_down<T>(j, routing.gating.p, t, entries, own, u.column, accum);
-
-            int position = own.member;
-#pragma unroll 1
-            for (int kind = routed; kind <= (u.shared_steps ? shared : routed); kind++) {
-                const run r = kind == routed ? run{matrix_index(phase, routed), u.entry, u.routed_steps}
-                                             : run{matrix_index(phase, shared), entries.routed, u.shared_steps};
-                if (is_same<Weight, SharedWeight> || kind == routed)
-                    mainloop<Weight>(j, t, s, r, own.size, position, refill_stage, accum);
-                else
-                    mainloop<SharedWeight>(j, t, s, r, own.size, position, refill_stage, accum);
-            }
-
-            if (!reduce_over_team(j, own, turn, accum)) continue;
-            if (phase == up)
-                finish_up<T, Weight, SharedWeight>(j, t, u, accum);
-            else
-                finish_down<T>(j, u, accum);
-        }
+        for (int index = team_of(j, phase).first_unit, turn = 0; index < unit_count(j, phase);
+             index += team_of(j, phase).unit_stride)
+            run_unit<T, Weight, SharedWeight>(j, routing.gating.p, s, phase, index, turn++);
     }
 }
 

@@ -26,13 +26,15 @@ static inline matrix matrix_of(const moe_expert_weights &weights, int columns, i
     const int group = moe_group_of(&weights, k), half_step = step_bytes * 4 / bits;
     const bool whole_rows = w.groups == 1 && (format == MOE_FORMAT_FP8 || moe_format_is_integer(format));
     const int lane_groups = whole_rows || group % half_step == 0 ? 1 : half_step / moe_min(group, block_elements);
+    m.extras = w.zeros ? w.zeros : w.shifts;
     m.extra_bytes = w.zeros ? 4 : w.shifts ? w.scale_bytes : 0;
     m.expert_scale_bytes = uint32_t(w.scale_rows) * w.groups * w.scale_bytes;
     m.expert_extra_bytes = w.zeros ? uint32_t(w.scale_rows * bits / 32) * w.groups * 4 : m.expert_scale_bytes;
     m.group_multiplier =
         w.groups > 1 ? uint32_t(moe_ceil_div(int64_t(8 * vector_bytes) << 31, int64_t(group) * bits)) : 0;
-    m.extras_offset = 4 * words_touched(lane_groups, w.scale_bytes);
-    m.copied_bytes = m.extras_offset + (m.extra_bytes ? 4 * words_touched(lane_groups, m.extra_bytes) : 0);
+    m.scale_words = words_touched(lane_groups, w.scale_bytes);
+    m.extra_words = m.extra_bytes ? words_touched(lane_groups, m.extra_bytes) : 0;
+    m.has_zeros = w.zeros != nullptr;
     return m;
 }
 
@@ -42,7 +44,6 @@ static inline job make_job(const moe_layer_params &p, bool may_repeat) {
     j.slots_per_token = moe_gating_slots(&p.gating);
     j.routed_slots = j.tokens * j.slots_per_token;
     j.slots = j.routed_slots + (p.shared.intermediate ? j.tokens : 0);
-    j.table_slots = int(moe_round_up(j.slots, 8));
     j.may_repeat = may_repeat, j.weight_input = p.weight_input, j.shared_is_sliced = p.shared.sliced;
     j.activation = p.activation;
 
@@ -79,9 +80,9 @@ static inline bool fits_32_bits(const job &j) {
 static inline grid_shape lay_out_smem(job &j, int token_copies, int scratch_bytes, int allowance) {
     // An odd number of words keeps lanes in different banks.
     for (const matrix &m : j.matrices)
-        if (m.copied_bytes) j.scale_pitch = int(moe_max(j.scale_pitch, m.copied_bytes | 4));
+        if (m.scale_words) j.scale_pitch = int(moe_max(j.scale_pitch, 4 * ((m.scale_words + m.extra_words) | 1)));
     j.stage_bytes = tile_bytes + warp_size * j.scale_pitch;
-    j.partials = int(moe_round_up(table_bytes(j.table_slots), 128));
+    j.partials = int(moe_round_up(table_bytes(j.slots), 128));
 
     const int warp_bytes = partials_bytes + stages * j.stage_bytes;
     const int warps = j.partials + most_warps * warp_bytes <= allowance ? most_warps : most_warps / 2;
@@ -99,12 +100,14 @@ static inline grid_shape lay_out_smem(job &j, int token_copies, int scratch_byte
 }
 
 // The team whose busiest warp has the least to do. A large team idles where a unit has few steps, and a small one where
-// there are few units. Finishing a unit counts only with narrow codes, which are short of instructions, not bytes.
+// there are few units. Costs count instructions: about 500 can issue while a step's bytes arrive.
 static inline int choose_team_bits(grid_shape grid, int64_t units, int64_t steps, int code_bits) {
-    const int warps = grid.threads / warp_size, finish_eighths = code_bits == 4 ? 4 : code_bits == 8 ? 1 : 0;
+    constexpr int arrival = 500, per_unit = 300;
+    const int warps = grid.threads / warp_size, per_step = code_bits == 4 ? 380 : code_bits == 8 ? 200 : 110;
     const auto cost = [&](int bits) {
-        return moe_ceil_div(units, grid.blocks * (warps >> bits)) *
-               (8 * moe_ceil_div(steps, 1 << bits) + finish_eighths);
+        const int64_t own_steps = moe_ceil_div(steps, 1 << bits),
+                      own_units = moe_ceil_div(units, grid.blocks * (warps >> bits));
+        return own_units * moe_max(own_steps * arrival, own_steps * per_step + per_unit);
     };
     int best = 1; // there are too few named barriers for teams of one
     for (int bits = 2; 1 << bits <= warps; bits++)

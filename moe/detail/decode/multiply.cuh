@@ -10,42 +10,21 @@
 
 namespace moe_detail::decode {
 
-template <typename Weight>
-using operand_step = uint4[step_blocks<Weight>];
+// Of half a step: words[v][0] is this lane's word of vector v in its top row, and words[v][1] in its bottom row.
+using half_step_codes = uint32_t[step_vectors / 2][2];
 
-// words[v][0] is this lane's word of vector v in its top row, and words[v][1] in its bottom row.
-MOE_DEVICE void load_codes(const char *stage, uint32_t (&words)[step_vectors][2]) {
-    const int lane = lane_index();
-    const uint32_t rows = shared_address(stage) + lane / 8 % 2 * 2 * quarter_bytes;
+MOE_DEVICE void load_codes(const stream &s, int half_step, half_step_codes &words) {
 #pragma unroll
-    for (int v = 0; v < step_vectors; v += 2) {
+    for (int v = 0; v < step_vectors / 2; v += 2) {
         uint32_t four[4];
-        ldmatrix(four, rows + swizzled(lane % 8, v % 4 + lane / 16) + v / 4 * quarter_bytes);
+        ldmatrix(four, s.stage + (s.lane_codes ^ v * vector_bytes) + half_step * quarter_bytes);
 #pragma unroll
         for (int i = 0; i < 4; i++) words[v + i / 2][i % 2] = four[i];
     }
 }
 
-// Once a stage's codes are in registers, the decoded scales take their place.
-constexpr int posted_scales = 0, posted_terms = quarter_bytes, posted_shifts = 2 * quarter_bytes;
-
-template <typename Weight>
-MOE_DEVICE void post_scales(const matrix &m, const copied_scales<Weight> &copied, char *stage) {
-    uint32_t own[lane_scales<Weight>];
-    __syncwarp();
-    if constexpr (is_nvfp4<Weight>) {
-        decode_nvfp4_scales(m, copied, own);
-        post(stage + posted_terms, own);
-    } else {
-        decode_scales(m, copied, 0, own);
-        post(stage + posted_scales, own);
-    }
-    if constexpr (is_integer<Weight>) {
-        decode_zeros(m, copied, own);
-        post(stage + posted_terms, own);
-    }
-    __syncwarp();
-}
+// Once the first half step's codes are in registers, the decoded scales take their place.
+constexpr int posted_scales = 0, posted_terms = 2 * quarter_bytes;
 
 // What format<Weight>::to_f16 needs beside the codes, by row and block.
 template <typename Weight>
@@ -67,7 +46,7 @@ MOE_DEVICE void read_terms(const char *stage, int half_step, uint32_t (&terms)[2
 }
 
 template <typename Weight>
-MOE_DEVICE void multiply_block(const weight_matrix &w, const uint32_t (&words)[step_vectors][2], int block,
+MOE_DEVICE void multiply_block(const weight_matrix &w, const half_step_codes &words, int block,
                                const uint32_t (&terms)[2][lane_scales<Weight>], uint4 b, float (&sums)[4]) {
     constexpr int pairs_in_word = 16 / format<Weight>::bits;
 #pragma unroll
@@ -96,51 +75,94 @@ MOE_DEVICE void add_scaled(const uint32_t (&scales)[2][N], int block, float (&un
 
 // A shift adds the same to each weight of a block, so it meets the sum of the block's operand.
 template <typename Weight>
-MOE_DEVICE void add_shifts(const matrix &m, const copied_scales<Weight> &copied, char *stage,
-                           const operand_step<Weight> &b, float (&sums)[4]) {
+MOE_DEVICE void add_shifts(const matrix &m, const copied_scales<Weight> &copied, char *stage, const uint4 *vectors,
+                           float (&sums)[4]) {
     constexpr uint32_t f16_ones = 0x3C00 * both_halves, ones[] = {f16_ones, f16_ones, f16_ones, f16_ones};
     constexpr int count = lane_scales<Weight>;
-    uint32_t own[count], shifts[2][count];
-    decode_scales(m, copied, m.extras_offset, own);
-    post(stage + posted_shifts, own);
+    uint32_t own[count];
+    decode_scales(m, copied, 4 * m.scale_words, own);
+    post(stage + posted_scales, own);
     __syncwarp();
     float totals[4] = {};
-#pragma unroll
-    for (int block = 0; block < step_blocks<Weight>; block++) {
-        if (block % count == 0) read_posted(stage + posted_shifts, block / count, shifts);
-        mma_sync<__half>(totals, ones, b[block].x, b[block].y);
-        mma_sync<__half>(totals, ones, b[block].z, b[block].w);
-        add_scaled(shifts, block, totals, sums);
+#pragma unroll 1
+    for (int block = 0; block < 2 * count; block++) {
+        const uint32_t *posted =
+            reinterpret_cast<const uint32_t *>(stage + posted_scales) + poster(0, 0) * count + block;
+        const uint32_t shifts[2][1] = {{posted[0]}, {posted[2 * count]}};
+        const uint4 b = vectors[4 * block];
+        mma_sync<__half>(totals, ones, b.x, b.y);
+        mma_sync<__half>(totals, ones, b.z, b.w);
+        add_scaled(shifts, 0, totals, sums);
     }
+    __syncwarp();
 }
 
-// Of the stream's oldest stage. `sums` start at zero, and lack the format's f16_gain.
 template <typename Weight>
-MOE_DEVICE void multiply_step(const matrix &m, const stream &s, int step, const operand_step<Weight> &b,
-                              float (&sums)[4]) {
-    constexpr bool scales_blocks = is_mxfp4<Weight> || is_integer<Weight>;
-    char *stage = dynamic_shared<char>() + s.stage;
-    uint32_t words[step_vectors][2];
-    load_codes(stage, words);
-    const auto copied = find_scales<Weight>(m, step, stage + s.lane_scales, oldest_misalignment(s));
-    if constexpr (format<Weight>::bits < 16) post_scales(m, copied, stage);
+MOE_DEVICE void post_scales(const matrix &m, const copied_scales<Weight> &copied, char *stage, const uint4 *vectors,
+                            float (&sums)[4]) {
+    uint32_t own[lane_scales<Weight>];
+    __syncwarp();
+    if constexpr (is_integer<Weight>) {
+#pragma unroll
+        for (uint32_t &zero : own) zero = format<Weight>::f16_zero(1 << (format<Weight>::bits - 1));
+        if (m.extra_words) {
+            if (m.has_zeros)
+                decode_zeros(m, copied, own);
+            else
+                add_shifts(m, copied, stage, vectors, sums);
+        }
+        post(stage + posted_terms, own);
+    }
+    if constexpr (is_nvfp4<Weight>) {
+        decode_nvfp4_scales(m, copied, own);
+        post(stage + posted_terms, own);
+    } else {
+        decode_scales(m, copied, 0, own);
+        post(stage + posted_scales, own);
+    }
+    __syncwarp();
+}
 
-    constexpr int count = lane_scales<Weight>;
-    uint32_t scales[2][count], terms[2][count] = {};
+// Waits for the stream's oldest stage, and multiplies it. This lane's part of the operand is every fourth of `vectors`.
+// `sums` start at zero, and lack the format's f16_gain.
+template <typename Weight>
+MOE_DEVICE void multiply_step(const matrix &m, const stream &s, int step, const uint4 *vectors, float (&sums)[4]) {
+    constexpr bool scales_blocks = is_mxfp4<Weight> || is_integer<Weight>;
+    constexpr int blocks = step_blocks<Weight>, early_blocks = blocks < 4 ? blocks : 4;
+    uint4 b[blocks];
+#pragma unroll
+    for (int block = 0; block < early_blocks; block++) b[block] = vectors[4 * block];
+    cp_async_wait<stages - 1>();
+    __syncwarp();
+
+    char *stage = shared_pointer<char>(s.stage);
+    const copied_scales<Weight> copied = {stage + s.lane_scales, oldest_misalignment(s), places_of<Weight>(m, step)};
+    uint32_t scales[2][lane_scales<Weight>], terms[2][lane_scales<Weight>] = {};
     float unscaled[4] = {};
 #pragma unroll
-    for (int block = 0; block < step_blocks<Weight>; block++) {
-        if (block % count == 0) read_terms<Weight>(stage, block / count, terms);
-        if (block % count == 0 && scales_blocks) read_posted(stage + posted_scales, block / count, scales);
-        multiply_block<Weight>(m.w, words, block, terms, b[block], scales_blocks || is_fp8<Weight> ? unscaled : sums);
-        if constexpr (scales_blocks) add_scaled(scales, block, unscaled, sums);
+    for (int half_step = 0; half_step < 2; half_step++) {
+        // This skips little work. But without a branch here, ptxas starts both halves at once, and spills.
+        if (format<Weight>::id == MOE_FORMAT_INT4 && half_step && step * step_bytes + step_bytes / 2 >= m.w.k_bytes)
+            break;
+        half_step_codes words;
+        load_codes(s, half_step, words);
+        if constexpr (format<Weight>::bits < 16)
+            if (half_step == 0) post_scales(m, copied, stage, vectors, sums);
+        read_terms<Weight>(stage, half_step, terms);
+        if constexpr (scales_blocks) read_posted(stage + posted_scales, half_step, scales);
+#pragma unroll
+        for (int i = 0; i < blocks / 2; i++) {
+            const int block = half_step * blocks / 2 + i, later = block + early_blocks;
+            multiply_block<Weight>(m.w, words, i, terms, b[block], scales_blocks || is_fp8<Weight> ? unscaled : sums);
+            if (later < blocks) b[later % blocks] = vectors[4 * later];
+            if constexpr (scales_blocks) add_scaled(scales, i, unscaled, sums);
+        }
     }
     if constexpr (is_fp8<Weight>) {
         read_posted(stage + posted_scales, 0, scales);
         add_scaled(scales, 0, unscaled, sums);
     }
-    if constexpr (is_integer<Weight>)
-        if (m.w.shifts) add_shifts(m, copied, stage, b, sums);
+    __syncwarp(); // the stage is free
 }
 
 } // namespace moe_detail::decode

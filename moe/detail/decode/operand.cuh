@@ -68,11 +68,11 @@ MOE_DEVICE float *token_factors(const job &j, const matrix &m) {
 // A warp takes a slice of a token at a time. Each block makes its own copy in shared memory, or else all share the
 // making of one in the workspace.
 template <typename T, typename Weight>
-MOE_DEVICE void stage_tokens(const job &j, const matrix &m, int live_tokens, int warp) {
+MOE_DEVICE void stage_tokens(const job &j, const matrix &m, int live_tokens) {
     constexpr int batch = 2; // loads in flight
     const int slices = (j.hidden + MOE_DECODE_SLICE - 1) / MOE_DECODE_SLICE;
     const int warps = block_warps() * (j.tokens_in_smem ? 1 : int(gridDim.x));
-    const int first = j.tokens_in_smem ? warp : warp * int(gridDim.x) + int(blockIdx.x);
+    const int first = j.tokens_in_smem ? warp_index() : warp_index() * int(gridDim.x) + int(blockIdx.x);
 #pragma unroll 1
     for (int start = first; start < slices * j.tokens; start += batch * warps) {
         packed<T, 8> octets[batch] = {};

@@ -29,9 +29,10 @@ MOE_DEVICE float partial_dot(const job &j, const void *weights, int token, int t
 // The block takes `count` products, with as many warps on each as there are to spare. `partial(i, thread, threads)` is
 // a thread's share of product i, and one thread gets to `finish(i, sum)`.
 template <typename Partial, typename Finish>
-MOE_DEVICE void sum_products(const job &j, int count, int warp, Partial partial, Finish finish) {
+MOE_DEVICE void sum_products(const job &j, int count, Partial partial, Finish finish) {
     float *partials = reinterpret_cast<float *>(dynamic_shared<char>() + j.partials);
-    const int team_bits = 31 - __clz(max(block_warps() >> (32 - __clz(count - 1)), 1));
+    const int warp = warp_index();
+    const int team_bits = 31 - __clz(max(block_warps() >> (32 - __clz(max(count, 1) - 1)), 1));
     const int teams = block_warps() >> team_bits, threads = warp_size << team_bits;
 #pragma unroll 1
     for (int first = 0; first < count; first += teams) {
@@ -66,7 +67,7 @@ MOE_DEVICE void prefetch_router(const job &j, int experts) {
 }
 
 template <typename T, typename Logit>
-MOE_DEVICE void compute_logits(const job &j, int experts, int live_tokens, int warp) {
+MOE_DEVICE void compute_logits(const job &j, int experts, int live_tokens) {
     const int blocks = int(gridDim.x), own_experts = (experts - int(blockIdx.x) + blocks - 1) / blocks;
     const auto expert_of = [&](int i) { return int(blockIdx.x) + quotient(i, j.by_tokens) * blocks; };
     const auto token_of = [&](int i) { return i - quotient(i, j.by_tokens) * j.tokens; };
@@ -76,7 +77,7 @@ MOE_DEVICE void compute_logits(const job &j, int experts, int live_tokens, int w
         return j.router.f32 ? partial_dot<T, float>(j, row, token_of(i), thread, threads)
                             : partial_dot<T, T>(j, row, token_of(i), thread, threads);
     };
-    sum_products(j, own_experts * j.tokens, warp, partial, [&](int i, float sum) {
+    sum_products(j, own_experts * j.tokens, partial, [&](int i, float sum) {
         const int expert = expert_of(i);
         if (const void *bias = j.router.bias)
             sum = add(sum, j.router.f32 ? static_cast<const float *>(bias)[expert]
@@ -87,11 +88,11 @@ MOE_DEVICE void compute_logits(const job &j, int experts, int live_tokens, int w
 
 // A token a block, from the last block down, as those have the fewest units.
 template <typename T>
-MOE_DEVICE void compute_shared_gates(const job &j, int live_tokens, int warp) {
+MOE_DEVICE void compute_shared_gates(const job &j, int live_tokens) {
 #pragma unroll 1
     for (int token = int(gridDim.x - 1 - blockIdx.x); token < live_tokens; token += int(gridDim.x))
         sum_products(
-            j, 1, warp,
+            j, 1,
             [&](int, int thread, int threads) { return partial_dot<T, T>(j, j.shared_gate, token, thread, threads); },
             [&](int, float sum) { in_workspace<float>(j, j.layout.shared_gates)[token] = sigmoid(sum); });
 }

@@ -23,19 +23,31 @@ constexpr bool is_integer = format<Weight>::id == MOE_FORMAT_INT4 || format<Weig
 template <typename Weight>
 constexpr int lane_scales = is_fp8<Weight> ? 1 : step_blocks<Weight> / 2;
 
-MOE_DEVICE int scales_bottom_row() { return lane_index() / 2 % 2; }
+MOE_DEVICE int scales_bottom_row() { return fresh_lane() / 2 % 2; }
 
 template <typename Weight>
 MOE_DEVICE uint32_t scale_bytes(const matrix &m) {
     return is_mxfp4<Weight> ? 1 : is_nvfp4<Weight> ? 2 : m.w.scale_bytes;
 }
 
-// The place in its row of a lane's scale i.
+// The place in its row of a lane's first scale in a step, and of each of its others from there.
 template <typename Weight>
-MOE_DEVICE uint32_t scale_index(const matrix &m, uint32_t step, int i) {
-    if constexpr (is_fp8<Weight>) return m.w.scales_columns ? 0 : step;
-    const uint32_t vector = step * step_vectors + lane_index() % 2 * 4 + i * format<Weight>::bits / 4;
-    return is_integer<Weight> ? __umulhi(2 * vector, m.group_multiplier) : vector;
+struct scale_places {
+    uint32_t first, after[lane_scales<Weight>];
+};
+
+template <typename Weight>
+MOE_DEVICE scale_places<Weight> places_of(const matrix &m, uint32_t step) {
+    if constexpr (is_fp8<Weight>) return {m.w.scales_columns ? 0 : step, {}};
+    const uint32_t vector = step * step_vectors + lane_index() % 2 * 4;
+    const uint64_t groups = uint64_t(2 * vector) * m.group_multiplier; // with 32 bits of fraction
+    scale_places<Weight> places = {is_integer<Weight> ? uint32_t(groups >> 32) : vector, {}};
+#pragma unroll
+    for (int i = 1; i < lane_scales<Weight>; i++) {
+        const uint64_t further = uint64_t(2 * i * format<Weight>::bits / 4) * m.group_multiplier + uint32_t(groups);
+        places.after[i] = is_integer<Weight> ? uint32_t(further >> 32) : i;
+    }
+    return places;
 }
 
 // The most words that `count` scales of `bytes` each can touch.
@@ -43,33 +55,35 @@ MOE_INLINE constexpr int words_touched(int count, int bytes) { return (count * b
 
 MOE_DEVICE int misalignment_of(const char *address) { return int(uintptr_t(address) % 4); }
 
-// cp.async moves whole words, so these are the ones that `bytes` from `first` on lie in. No array of these ends inside
-// a word, as each has a multiple of 8 rows. In a short step only `left` of the bytes exist, and the rest become zeros.
+// cp.async moves whole words, so it takes those that `bytes` from `first` on lie in, and fills up `words` with zeros.
+// No array of these ends inside a word, as each has a multiple of 8 rows. In a short step only `left` of the bytes
+// exist.
 template <bool Whole, int MostWords>
-MOE_DEVICE void copy_span(uint32_t destination, const char *first, int bytes, int left) {
-    const int skipped = misalignment_of(first);
+MOE_DEVICE void copy_span(uint32_t destination, int words, const char *first, int bytes, int left) {
+    const int end = misalignment_of(first) * (Whole || left > 0) + (Whole ? bytes : left);
+    const char *start = reinterpret_cast<const char *>(uintptr_t(first) & ~uintptr_t(3));
 #pragma unroll
     for (int i = 0; i < MostWords; i++) {
-        const char *word = first - skipped + 4 * i;
+        if (i > 0 && i >= words) break;
         if constexpr (Whole)
-            cp_async_word_if(i == 0 || skipped + bytes > 4 * i, destination + 4 * i, word);
-        else if (skipped + bytes > 4 * i)
-            cp_async_part<4>(destination + 4 * i, word, left > 0 ? min(max(skipped + left - 4 * i, 0), 4) : 0);
+            cp_async<4>(destination + 4 * i, start + 4 * i, i == 0 || end > 4 * i);
+        else
+            cp_async_part<4>(destination + 4 * i, start + 4 * i, min(max(end - 4 * i, 0), 4));
     }
 }
 
-// A lane's row in expert 0. `extras` are the zeros or the shifts.
+// Of a lane's row in an expert.
 struct scale_rows {
-    const char *scales, *extras;
+    uint32_t scales, extras;
 };
 
 template <typename Weight>
 MOE_DEVICE scale_rows scale_rows_of(const weight_matrix &w, int first_column) {
     const row_place row = lane_row(w, first_column, scales_bottom_row());
-    const int64_t offset = scales_offset(w, 0, row.column, row.half);
+    const auto offset = uint32_t(scales_offset(w, 0, row.column, row.half));
     if (is_integer<Weight> && w.zeros)
-        return {w.scales + offset, w.zeros + zeros_offset(w, 0, row.column, row.half, format<Weight>::bits)};
-    return {w.scales + offset, is_integer<Weight> ? w.shifts + offset : nullptr};
+        return {offset, uint32_t(zeros_offset(w, 0, row.column, row.half, format<Weight>::bits))};
+    return {offset, offset};
 }
 
 // Returns how many bytes after `destination` the first scale will lie.
@@ -77,17 +91,20 @@ template <typename Weight, bool Whole>
 MOE_DEVICE int copy_scales(const matrix &m, scale_rows rows, uint32_t expert, uint32_t step, uint32_t destination) {
     if constexpr (format<Weight>::bits == 16) return 0;
     constexpr int most_words = words_touched(lane_scales<Weight>, is_mxfp4<Weight> ? 1 : is_nvfp4<Weight> ? 2 : 4);
-    const uint32_t index = scale_index<Weight>(m, step, 0), bytes = scale_bytes<Weight>(m);
-    const int count = scale_index<Weight>(m, step, lane_scales<Weight> - 1) - index + 1;
-    const int left = (is_nvfp4<Weight> ? m.w.groups / 2 : m.w.groups) - index;
-    const char *first = rows.scales + uint64_t(expert) * m.expert_scale_bytes + uint64_t(index) * bytes;
+    const scale_places<Weight> places = places_of<Weight>(m, step);
+    const int bytes = scale_bytes<Weight>(m), count = places.after[lane_scales<Weight> - 1] + 1;
+    const int left = (is_nvfp4<Weight> ? m.w.groups / 2 : m.w.groups) - places.first;
+    const char *first = advanced(m.w.scales, expert, m.expert_scale_bytes) + (rows.scales + places.first * bytes);
     if constexpr (is_fp8<Weight>)
         cp_async_part<4>(destination, first - misalignment_of(first), misalignment_of(first) + bytes);
     else
-        copy_span<Whole, most_words>(destination, first, count * bytes, left * bytes);
-    if (is_integer<Weight> && m.extra_bytes) {
-        const char *extra = rows.extras + uint64_t(expert) * m.expert_extra_bytes + uint64_t(index) * m.extra_bytes;
-        copy_span<Whole, most_words>(destination + m.extras_offset, extra, count * m.extra_bytes, left * m.extra_bytes);
+        copy_span<Whole, most_words>(destination, is_integer<Weight> ? m.scale_words : most_words, first, count * bytes,
+                                     left * bytes);
+    if (is_integer<Weight> && m.extra_words) {
+        const char *extra =
+            advanced(m.extras, expert, m.expert_extra_bytes) + (rows.extras + places.first * m.extra_bytes);
+        copy_span<Whole, most_words>(destination + 4 * m.scale_words, m.extra_words, extra, count * m.extra_bytes,
+                                     left * m.extra_bytes);
     }
     return misalignment_of(first);
 }
@@ -97,17 +114,8 @@ template <typename Weight>
 struct copied_scales {
     const char *words;
     int misalignment;
-    uint32_t places[lane_scales<Weight>]; // of each scale, from the first
+    scale_places<Weight> places;
 };
-
-template <typename Weight>
-MOE_DEVICE copied_scales<Weight> find_scales(const matrix &m, uint32_t step, const char *words, int misalignment) {
-    copied_scales<Weight> copied = {words, misalignment, {}};
-#pragma unroll
-    for (int i = 0; i < lane_scales<Weight>; i++)
-        copied.places[i] = is_integer<Weight> ? scale_index<Weight>(m, step, i) - scale_index<Weight>(m, step, 0) : i;
-    return copied;
-}
 
 // As the bits of f32s: the scales, or with their `offset` the shifts.
 template <typename Weight>
@@ -118,7 +126,8 @@ MOE_DEVICE void decode_scales(const matrix &m, const copied_scales<Weight> &copi
         const int bytes = moe_scale_type_bytes(type);
 #pragma unroll
         for (int i = 0; i < lane_scales<Weight>; i++)
-            values[i] = __float_as_uint(decode_scale(type, load_scale_bits(first + copied.places[i] * bytes, bytes)));
+            values[i] =
+                __float_as_uint(decode_scale(type, load_scale_bits(first + copied.places.after[i] * bytes, bytes)));
     };
     const moe_weight_scale_type type = is_mxfp4<Weight> ? MOE_WEIGHT_SCALE_E8M0 : m.w.scale_type;
     if (type == MOE_WEIGHT_SCALE_BF16)
@@ -136,15 +145,12 @@ template <typename Weight>
 MOE_DEVICE void decode_zeros(const matrix &m, const copied_scales<Weight> &copied,
                              uint32_t (&zeros)[lane_scales<Weight>]) {
     constexpr int bits = format<Weight>::bits;
-#pragma unroll
-    for (uint32_t &zero : zeros) zero = format<Weight>::f16_zero(1 << (bits - 1));
-    if (!m.w.zeros) return;
     // Units and halves start on multiples of 8 columns, so a lane's field is the same in every unit.
-    const int shift = weight_row(m.w, lane_index() / 4, scales_bottom_row()) * bits & 31;
-    const auto *words = reinterpret_cast<const uint32_t *>(copied.words + m.extras_offset);
+    const int shift = weight_row(m.w, fresh_lane() / 4, scales_bottom_row()) * bits & 31;
+    const auto *words = reinterpret_cast<const uint32_t *>(copied.words + 4 * m.scale_words);
 #pragma unroll
     for (int i = 0; i < lane_scales<Weight>; i++)
-        zeros[i] = format<Weight>::f16_zero((words[copied.places[i]] >> shift) % (1 << bits));
+        zeros[i] = format<Weight>::f16_zero((words[copied.places.after[i]] >> shift) % (1 << bits));
 }
 
 // As f16, for four vectors: the scales of their first halves, and then those of their second halves.

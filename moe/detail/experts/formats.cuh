@@ -222,10 +222,10 @@ struct integer_format {
     MOE_DEVICE uint32_t f16_zero(uint32_t zero) { return (f16_64 << 16 | f16_1024) + zero * 0x00100001; }
     MOE_DEVICE uint32_t to_f16(const weight_matrix &w, uint32_t word, int j, uint32_t zeros) {
         const bool high = Bits == 4 && j % 2;
-        const uint32_t place = both_halves << 4 * high, flip = w.signed_codes ? place << (Bits - 1) : 0;
+        const uint32_t place = both_halves << 4 * high, flip = w.signed_codes * (place << (Bits - 1));
         const uint32_t codes = Bits == 4 ? word >> j / 2 * 8 : prmt(word, 0, j ? 0x4342 : 0x4140);
         const uint32_t numbers =
-            mask_and_flip(codes, ((1 << Bits) - 1) * place, (high ? f16_64 : f16_1024) * both_halves | flip);
+            mask_and_flip(codes, ((1 << Bits) - 1) * place, (high ? f16_64 : f16_1024) * both_halves + flip);
         return as_word(
             __hsub2(as_halves(numbers), high ? __high2half2(as_halves(zeros)) : __low2half2(as_halves(zeros))));
     }

@@ -29,14 +29,6 @@ MOE_DEVICE void cp_async_line(uint32_t destination, const void *source) {
     asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" : : "r"(destination), "l"(source) : "memory");
 }
 
-// Unless `wanted`, it does nothing. From C++, the condition would become a branch.
-MOE_DEVICE void cp_async_word_if(bool wanted, uint32_t destination, const void *source) {
-    asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p cp.async.ca.shared.global [%0], [%1], 4; }"
-                 :
-                 : "r"(destination), "l"(source), "r"(uint32_t(wanted))
-                 : "memory");
-}
-
 // Reads only the first `size` bytes, and writes zeros for the rest.
 template <int Bytes>
 MOE_DEVICE void cp_async_part(uint32_t destination, const void *source, int size) {

@@ -39,4 +39,11 @@ MOE_DEVICE T *pinned_global(T *address) {
 // out all that follows from the index once, and hold it in registers through a loop that has none to spare.
 MOE_DEVICE unsigned thread_index_after(int count) { return threadIdx.x + (pinned(unsigned(count)) >> 31); }
 
+// threadIdx.x, read again at each call.
+MOE_DEVICE unsigned read_thread_index() {
+    unsigned index;
+    asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
+    return index;
+}
+
 } // namespace moe_detail
