@@ -1,11 +1,11 @@
-// A decode loop: the router and the layer are captured in a graph once, and replayed for every token.
+// A decode loop: a whole block like Qwen3-Next's is captured in a graph once, and replayed for every token.
 #include "support/fail.h"
 
 #include <moe/layer.cuh>
 
 using bf16 = __nv_bfloat16;
 
-constexpr int batch = 4, experts = 16, top_k = 2, hidden = 256, intermediate = 64, steps = 6;
+constexpr int batch = 4, experts = 16, top_k = 2, hidden = 256, intermediate = 64, shared_width = 128, steps = 6;
 
 static bf16 *random_array(int count, float size) {
     bf16 *array = (bf16 *)allocate(count * sizeof(bf16));
@@ -13,38 +13,44 @@ static bf16 *random_array(int count, float size) {
     return array;
 }
 
-// The engine's own kernel. Ours can overlap it through PDL although it knows nothing of that.
-static __global__ void router(const bf16 *tokens, const bf16 *weights, float *logits) {
-    float sum = 0;
-    for (int i = 0; i < hidden; i++)
-        sum += __bfloat162float(tokens[blockIdx.x * hidden + i]) * __bfloat162float(weights[threadIdx.x * hidden + i]);
-    logits[blockIdx.x * experts + threadIdx.x] = sum;
+// The engine's own kernel: RMSNorm, with a thread for each element. The layer can overlap it through PDL although it
+// knows nothing of that.
+static __global__ void normalise(const bf16 *state, bf16 *normalised) {
+    const bf16 *row = state + blockIdx.x * hidden;
+    float squares = 0;
+    for (int i = 0; i < hidden; i++) squares += __bfloat162float(row[i]) * __bfloat162float(row[i]);
+    normalised[blockIdx.x * hidden + threadIdx.x] =
+        __float2bfloat16(__bfloat162float(row[threadIdx.x]) * rsqrtf(squares / hidden + 1e-6F));
 }
 
 int main() {
     bf16 *state = random_array(batch * hidden, 1);
-    const bf16 *router_weights = random_array(experts * hidden, 0.1F);
-    float *logits = (float *)allocate(batch * experts * sizeof(float));
+    bf16 *normalised = (bf16 *)allocate(batch * hidden * sizeof(bf16));
     int32_t *ids = (int32_t *)allocate(batch * top_k * sizeof(int32_t));
 
     moe_layer_params p = {};
-    p.gating.logits = logits;
-    p.gating.ids = ids;
+    p.gating.ids = ids; // only to print them
     p.gating.tokens = batch;
     p.gating.experts = experts;
     p.gating.top_k = top_k;
     p.gating.renormalize = true;
     p.hidden = hidden;
     p.intermediate = intermediate;
+    p.router.data = random_array(experts * hidden, 0.1F);
     p.up.data = random_array(experts * 2 * intermediate * hidden, 0.2F);
     p.down.data = random_array(experts * hidden * intermediate, 0.2F);
-    p.in = p.addend = p.out = state; // state += layer(state)
+    p.shared.intermediate = shared_width;
+    p.shared.up.data = random_array(2 * shared_width * hidden, 0.2F);
+    p.shared.down.data = random_array(hidden * shared_width, 0.2F);
+    p.shared.gate = random_array(hidden, 0.1F);
+    p.in = normalised;
+    p.residual = p.out = state;
     p.workspace_bytes = moe_layer_workspace_bytes(&p);
     p.workspace = allocate(p.workspace_bytes);
 
     const auto step = [&](cudaStream_t stream, uint32_t flags) {
-        router<<<batch, experts, 0, stream>>>(state, router_weights, logits);
-        must(moe_layer<bf16, float, experts>(&p, {stream, flags}));
+        normalise<<<batch, hidden, 0, stream>>>(state, normalised);
+        must(moe_layer<bf16, bf16, experts>(&p, {stream, flags})); // state += block(normalised), in one launch
     };
 
     cudaStream_t stream = nullptr;
