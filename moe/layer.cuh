@@ -22,7 +22,7 @@ static moe_status check_formats(const moe_layer_params &p) {
 
 } // namespace moe_detail::layer
 
-// Logit is T's choices or float. One instantiation serves any number of experts up to MaxExperts.
+// Logit is float or either 16-bit type. One instantiation serves any number of experts up to MaxExperts.
 template <typename T, typename Logit, int MaxExperts, typename Weight = T, typename SharedWeight = Weight>
 static moe_status moe_layer(const moe_layer_params *p, moe_launch launch) {
     namespace layer = moe_detail::layer;

@@ -7,7 +7,6 @@
 
 namespace moe_detail::layer {
 
-// Each slot of a token has a weight, and a row of some expert's.
 struct expert_set {
     const moe_expert_weights *up, *down;
     int32_t experts, intermediate;

@@ -2,7 +2,7 @@
 //
 //     plan, [quant], [common terms, shared up, shared down], up, down, gather
 //
-// Up gathers the tokens itself, so no step makes a permuted copy.
+// In f16, a rescale follows each projection. Up gathers the tokens itself, so no step makes a permuted copy.
 #pragma once
 
 #include "../../gather.cuh"
@@ -110,7 +110,7 @@ static moe_gather_params gather_params(const call &c, const moe_plan_params &pla
     return gather;
 }
 
-// `route()` launches whatever writes `routing`. The layer's checks imply the stages', so none of them refuses.
+// `route()` launches whatever writes `routing`. Every stage is checked before that, so a refusal launches nothing.
 template <typename T, typename Weight, typename SharedWeight, typename Id, typename Route>
 static moe_status run_general_path(call &c, routing routing, moe_launch launch, Route route) {
     const moe_layer_params &p = c.p;
@@ -118,18 +118,20 @@ static moe_status run_general_path(call &c, routing routing, moe_launch launch, 
     expert_set routed = routed_experts(c, plan, routing), shared = shared_expert(c);
     MOE_TRY((choose_fp8_tokens<T, Weight>(c, routed)));
     if (routed.fp8_tokens && runs_shared_expert(p)) MOE_TRY((choose_fp8_tokens<T, SharedWeight>(c, shared)));
+    const moe_quant_params quant = quant_params(c);
+    const moe_gather_params gather = gather_params<T>(c, plan, routed, shared);
+    MOE_TRY(moe_plan_check(&plan, sizeof(Id)));
+    if (routed.fp8_tokens) MOE_TRY(moe_quant_check(&quant));
+    MOE_TRY(moe_gather_check(&gather, {sizeof(T), sizeof(T), sizeof(float), sizeof(T)}));
     MOE_TRY(chain_launches(c, common_terms_kernel<T>, launch));
 
     MOE_TRY(route());
     MOE_TRY(moe_plan<Id>(&plan, c.take_launch()));
-    if constexpr (is_same<Weight, __nv_fp8_e4m3>) {
-        const moe_quant_params quant = quant_params(c);
+    if constexpr (is_same<Weight, __nv_fp8_e4m3>)
         if (routed.fp8_tokens) MOE_TRY((moe_quant<T, Weight>(&quant, c.take_launch())));
-    }
     MOE_TRY(prepare_common_terms<T>(c));
     if (runs_shared_expert(p)) MOE_TRY((run_experts<T, SharedWeight>(c, shared)));
     MOE_TRY((run_experts<T, Weight>(c, routed)));
-    const moe_gather_params gather = gather_params<T>(c, plan, routed, shared);
     return moe_gather<T>(&gather, c.take_launch());
 }
 
