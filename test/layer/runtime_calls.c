@@ -1,6 +1,8 @@
 /* What a call asks of the CUDA runtime. This program's definitions stand before the runtime's, and pass each call on.
  */
-#define _GNU_SOURCE
+#ifndef _GNU_SOURCE
+#define _GNU_SOURCE /* for RTLD_NEXT */
+#endif
 #include "layer/fixture.h"
 
 #include <dlfcn.h>
