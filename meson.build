@@ -5,6 +5,13 @@ project('moe', 'c', version: '0.1.0', license: 'MIT', meson_version: '>=1.4',
 moe_dep = declare_dependency(include_directories: '.')
 meson.override_dependency('moe', moe_dep)
 
+if get_option('torch')
+    subdir('python/toolkit')
+    subdir('test/emulator')
+    subdir('python')
+    subdir_done()
+endif
+
 subdir('packaging')
 
 # Nothing below is built by default, so `meson install` compiles nothing. Before 1.7, Meson would build the tests anyway.

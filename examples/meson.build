@@ -17,4 +17,3 @@ foreach name, weight : {'bf16': '__nv_bfloat16', 'fp8': '__nv_fp8_e4m3', 'mxfp4'
     executable('layer_' + name, 'layer_instance.cu', cuda_args: [every_gencode, '-DWEIGHT=' + weight],
                link_with: layer_main, dependencies: [moe_dep, cuda_runtime], build_by_default: false)
 endforeach
-subdir('pytorch')

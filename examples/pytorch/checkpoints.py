@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from families import UnsupportedModelError
+from moe_torch.transformers import UnsupportedModelError
 from quantised import Quantised, combine, split_checkpoint
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file

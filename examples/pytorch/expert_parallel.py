@@ -1,26 +1,25 @@
-"""Spreads a layer's experts over local ranks, and checks that together they give one rank's result, bit for bit."""
+"""Spreads a layer's experts over local ranks, and checks that they give one rank's result and gradients."""
 
 import argparse
 import os
 import tempfile
-from dataclasses import replace
+from collections.abc import Callable
 
 import moe_torch
 import torch
 import torch.distributed as dist
 from moe_torch import Experts, Routing
 from torch import Tensor
+from torch.distributed.nn.functional import all_to_all_single
 
 
 def exchange(rows: Tensor, send: list[int], receive: list[int]) -> Tensor:
-    received = rows.new_empty(sum(receive), rows.size(1))
-    dist.all_to_all_single(received, rows, receive, send)
-    return received
+    """Its backward pass sends the gradients the other way."""
+    return all_to_all_single(rows.new_empty(sum(receive), rows.size(1)), rows, receive, send)
 
 
-@torch.no_grad()
 def parallel_layer(x: Tensor, logits: Tensor, routing: Routing, own: Experts, batch_invariant: bool = False) -> Tensor:
-    """x and logits are this rank's tokens, and `own` its equal share of the experts. Every rank must call."""
+    """x and logits are this rank's tokens, and `own` its equal share of the experts. Every rank runs both passes."""
     ranks, local = dist.get_world_size(), len(own.down)
     if logits.size(-1) != ranks * local:
         raise ValueError(f"the logits name {logits.size(-1)} experts, and {ranks} ranks hold {local} each")
@@ -43,6 +42,14 @@ def parallel_layer(x: Tensor, logits: Tensor, routing: Routing, own: Experts, ba
     return moe_torch.gather(exchange(rows, receive, send), plan, weights)
 
 
+def both_passes(layer: Callable[..., Tensor], routing: Routing, tensors: list[Tensor]) -> list[Tensor]:
+    """The result, and then the gradients of the tokens, the logits, up and down."""
+    *inputs, out_grad = tensors
+    x, logits, up, down = inputs = [tensor.detach().requires_grad_() for tensor in inputs]
+    out = layer(x, logits, routing, Experts(up, down), batch_invariant=True)
+    return [out, *torch.autograd.grad(out, inputs, out_grad)]
+
+
 def compare(tokens: list[int], experts_a_rank: int = 4, top_k: int = 2) -> None:
     """Every rank makes the same layer and batch, and takes its share of both."""
     rank, ranks, hidden, intermediate = dist.get_rank(), len(tokens), 64, 32
@@ -53,14 +60,22 @@ def compare(tokens: list[int], experts_a_rank: int = 4, top_k: int = 2) -> None:
         (sum(tokens), count),
         (count, 2 * intermediate, hidden),
         (count, hidden, intermediate),
+        (sum(tokens), hidden),
     ]
-    x, logits, up, down = (torch.randn(shape).to(moe_torch.device(), torch.bfloat16) for shape in shapes)
-    experts = Experts(up * hidden**-0.5, down * intermediate**-0.5)
+    x, logits, up, down, out_grad = (torch.randn(shape).to(moe_torch.device(), torch.bfloat16) for shape in shapes)
+    whole = [x, logits, up * hidden**-0.5, down * intermediate**-0.5, out_grad]
 
-    own = replace(experts, up=experts.up.chunk(ranks)[rank], down=experts.down.chunk(ranks)[rank])
-    got = parallel_layer(x.split(tokens)[rank], logits.split(tokens)[rank], routing, own, batch_invariant=True)
-    want = moe_torch.layer(x, logits, routing, experts, batch_invariant=True).split(tokens)[rank]
-    torch.testing.assert_close(got, want, rtol=0, atol=0)
+    def share(tensor: Tensor) -> Tensor:
+        """Of the experts' weights, or else of the tokens."""
+        return tensor.chunk(ranks)[rank] if tensor.dim() == 3 else tensor.split(tokens)[rank]
+
+    out, *grads = both_passes(parallel_layer, routing, [share(tensor) for tensor in whole])
+    want_out, *want_grads = both_passes(moe_torch.layer, routing, whole)
+    torch.testing.assert_close(out, share(want_out), rtol=0, atol=0)
+    # The ranks weight a row's gradient before the GEMMs, and the layer after, so they round differently.
+    for grad, want in zip(grads, want_grads, strict=True):
+        largest = float(want.abs().max()) if want.numel() else 0
+        torch.testing.assert_close(grad, share(want), rtol=0, atol=2 * torch.finfo(want.dtype).eps * largest)
 
 
 def run_rank(rank: int, batches: list[list[int]], folder: str) -> None:
@@ -91,7 +106,7 @@ def main(arguments: list[str] | None = None) -> None:
     if moe_torch.device().type == "cuda" and len(tokens) > torch.cuda.device_count():
         parser.error(f"{len(tokens)} ranks need a GPU each, and there are {torch.cuda.device_count()}")
     run_ranks([tokens])
-    print(f"{len(tokens)} ranks, with {tokens} tokens, match one rank bit for bit.")
+    print(f"{len(tokens)} ranks, with {tokens} tokens, match one rank: results bit for bit, gradients to rounding.")
 
 
 if __name__ == "__main__":

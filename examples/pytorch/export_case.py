@@ -11,7 +11,8 @@ from typing import Any
 import torch
 import transformers
 from checkpoints import RANDOM_FORMATS, read_quantised, save_random_checkpoint
-from families import FAMILIES, UnsupportedModelError, experts_of, random_model
+from families import random_model
+from moe_torch.transformers import FAMILIES, UnsupportedModelError, experts_of
 from quantised import Quantised
 from torch import Tensor, nn
 from transformers import (

@@ -1,95 +1,10 @@
-"""How the model families of Transformers route, what their experts compute, and a small random model of each."""
+"""A small random model of each family."""
 
-from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import torch
-from moe_torch import Experts, Routing
-from moe_torch.settings import Function, GateLayout
-from torch import nn
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedConfig, PreTrainedModel
-
-
-class UnsupportedModelError(ValueError):
-    pass
-
-
-def softmax_routing(config: PreTrainedConfig) -> Routing:
-    return Routing(config.num_experts_per_tok, renormalize=config.norm_topk_prob)
-
-
-def deepseek_v2_routing(config: PreTrainedConfig) -> Routing:
-    routing = Routing(config.num_experts_per_tok, scale=config.routed_scaling_factor)
-    grouped = config.topk_method == "group_limited_greedy"
-    return replace(routing, groups=config.n_group, top_groups=config.topk_group) if grouped else routing
-
-
-def deepseek_v3_routing(config: PreTrainedConfig) -> Routing:
-    routing = Routing(config.num_experts_per_tok, "sigmoid", config.norm_topk_prob, config.routed_scaling_factor)
-    return replace(routing, groups=config.n_group, top_groups=config.topk_group, group_score="top2")
-
-
-def deepseek_v4_routing(config: PreTrainedConfig) -> Routing:
-    if config.scoring_func != "sqrtsoftplus":
-        raise UnsupportedModelError(f"scoring_func is '{config.scoring_func}', and only 'sqrtsoftplus' is supported")
-    return Routing(config.num_experts_per_tok, "sqrt_softplus", True, config.routed_scaling_factor)
-
-
-# By model_type. A selection bias is a weight, so it is not here.
-FAMILIES: dict[str, Callable[[PreTrainedConfig], Routing]] = {
-    "deepseek_v2": deepseek_v2_routing,
-    "deepseek_v3": deepseek_v3_routing,
-    "deepseek_v4": deepseek_v4_routing,
-    "dots1": deepseek_v3_routing,
-    "glm4_moe": deepseek_v3_routing,
-    "glm4_moe_lite": deepseek_v3_routing,
-    "gpt_oss": lambda config: Routing(config.num_experts_per_tok, "topk_softmax"),
-    "granitemoe": lambda config: Routing(config.num_experts_per_tok, "topk_softmax"),
-    "llama4_text": lambda config: Routing(config.num_experts_per_tok, "sigmoid"),
-    "minimax": lambda config: Routing(config.num_experts_per_tok, renormalize=True),
-    "minimax_m2": lambda config: Routing(config.num_experts_per_tok, "sigmoid", renormalize=True),
-    "mixtral": lambda config: Routing(config.num_experts_per_tok, renormalize=True),
-    "nemotron_h": deepseek_v3_routing,
-    "olmoe": softmax_routing,
-    "qwen2_moe": softmax_routing,
-    "qwen3_5_moe_text": lambda config: Routing(config.num_experts_per_tok, renormalize=True),
-    "qwen3_moe": softmax_routing,
-    "qwen3_next": softmax_routing,
-}
-
-FUNCTIONS: dict[str, Function] = {
-    "silu": "silu",
-    "SiLU": "silu",
-    "SiLUActivation": "silu",
-    "GELUActivation": "gelu",
-    "GELUTanh": "gelu_tanh",
-    "NewGELUActivation": "gelu_tanh",
-    "ReLUSquaredActivation": "relu2",
-}
-
-
-def activation_of(module: nn.Module) -> tuple[Function, GateLayout, float]:
-    kind = type(module).__name__
-    if kind == "GptOssExperts":
-        return "gpt_oss", "interleaved", module.limit
-    own_gate = hasattr(module, "_apply_gate") and module._apply_gate.__name__ != "_default_apply_gate"
-    if own_gate and kind != "DeepseekV4Experts":
-        raise UnsupportedModelError(f"{kind} has a gate function of its own")
-    name = getattr(module.act_fn, "__name__", type(module.act_fn).__name__)
-    if name not in FUNCTIONS:
-        raise UnsupportedModelError(f"the activation of {kind} is {name}, which the kernels lack")
-    return FUNCTIONS[name], "concat" if hasattr(module, "gate_up_proj") else "none", module.limit if own_gate else 0.0
-
-
-def experts_of(module: nn.Module) -> Experts:
-    """Views of the parameters of a Transformers experts module."""
-    up_name = "gate_up_proj" if hasattr(module, "gate_up_proj") else "up_proj"
-    up, down = getattr(module, up_name), module.down_proj
-    if type(module).__name__ == "Llama4TextExperts" or module.is_transposed:
-        up, down = up.mT, down.mT
-    up_bias, down_bias = getattr(module, f"{up_name}_bias", None), getattr(module, "down_proj_bias", None)
-    return Experts(up, down, up_bias, down_bias, *activation_of(module))
+from moe_torch.transformers import UnsupportedModelError
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel
 
 
 def small_config(family: str, experts: int, top_k: int, hidden: int, intermediate: int) -> dict[str, Any]:

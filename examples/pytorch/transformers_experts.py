@@ -1,7 +1,4 @@
-"""Runs a Transformers model with these kernels as its experts, and compares its logits with the stock model's.
-
-Importing this module registers the implementation: from_pretrained(name, experts_implementation="moe").
-"""
+"""Runs a Transformers model with these kernels as its experts, and compares its logits with the stock model's."""
 
 import argparse
 import copy
@@ -10,28 +7,12 @@ from functools import partial
 
 import moe_torch
 import torch
-from families import FAMILIES, UnsupportedModelError, experts_of, random_model
+from families import random_model
+from moe_torch.transformers import FAMILIES, UnsupportedModelError, experts_modules
 from torch import Tensor, nn
 from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel
-from transformers.integrations.moe import ALL_EXPERTS_FUNCTIONS
 
 PROMPT = "A mixture of experts sends each token to a few of many small networks, and adds up what they make of it."
-
-
-def experts_forward(module: nn.Module, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:
-    if module.is_transposed:
-        # The kernels read [out, in]. This reorders the memory once, and leaves shapes and values as they were.
-        for weight in module.parameters():
-            if weight.dim() == 3 and not weight.mT.is_contiguous():
-                with torch.inference_mode(weight.is_inference()):
-                    weight.data = weight.data.mT.contiguous().mT
-    experts = experts_of(module)
-    # Under autocast, the norm before may hand over f32.
-    out = moe_torch.run_experts(hidden_states.to(experts.up.dtype), top_k_index, top_k_weights, experts)
-    return out.to(hidden_states.dtype)
-
-
-ALL_EXPERTS_FUNCTIONS.register("moe", experts_forward)
 
 
 def logits_with(model: PreTrainedModel, implementation: str, token_ids: Tensor) -> Tensor:
@@ -43,10 +24,6 @@ def relative_errors(got: Tensor, want: Tensor) -> Tensor:
     return ((got - want).norm(dim=-1) / want.norm(dim=-1)).flatten()
 
 
-def experts_modules(model: PreTrainedModel) -> list[nn.Module]:
-    return [module for module in model.modules() if hasattr(module, "is_transposed")]
-
-
 @torch.no_grad()
 def compare(model: PreTrainedModel, token_ids: Tensor) -> tuple[Tensor, Tensor]:
     """Each token's error in its logits: ours, and the stock experts'. Both are against the stock model in f32.
@@ -56,7 +33,7 @@ def compare(model: PreTrainedModel, token_ids: Tensor) -> tuple[Tensor, Tensor]:
     if not experts_modules(model):
         raise UnsupportedModelError(f"{type(model).__name__} has no experts whose implementation can be chosen")
     exact_model, routings = copy.deepcopy(model).float(), []
-    for module in experts_modules(exact_model):
+    for module in experts_modules(exact_model).values():
         module.register_forward_pre_hook(lambda _, arguments: routings.append(arguments[1:]))
     exact = logits_with(exact_model, "eager", token_ids)
 
@@ -64,7 +41,7 @@ def compare(model: PreTrainedModel, token_ids: Tensor) -> tuple[Tensor, Tensor]:
         return arguments[0], routing[0], routing[1].to(arguments[2].dtype)
 
     with ExitStack() as hooks:
-        for module, routing in zip(experts_modules(model), routings, strict=True):
+        for module, routing in zip(experts_modules(model).values(), routings, strict=True):
             hooks.enter_context(module.register_forward_pre_hook(partial(reroute, routing)))
         stock = logits_with(model, "eager", token_ids)
         ours = logits_with(model, "moe", token_ids)

@@ -9,7 +9,8 @@ import export_case
 import pytest
 import torch
 from checkpoints import random_matrix, save_random_checkpoint
-from families import FAMILIES, random_model
+from families import random_model
+from moe_torch.transformers import FAMILIES
 from quantised import recognise
 from safetensors.torch import load_file, save_file
 from transformers import GPT2Config

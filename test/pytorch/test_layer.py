@@ -7,7 +7,7 @@ from pathlib import Path
 import moe_torch
 import pytest
 import torch
-from moe_torch import Experts, RefusalError, Routing, binding
+from moe_torch import Experts, RefusalError, Routing
 
 pytestmark = pytest.mark.usefixtures("on_device")
 ROUTING = Routing(2, renormalize=True)
@@ -40,11 +40,10 @@ def test_against_pytorch(dtype, shape):
     ("name", "spoil", "error", "message"),
     [
         ("x", lambda x: x.float(), TypeError, "x is torch.float32; it must be torch.bfloat16 or torch.float16"),
-        ("x", lambda x: x.half(), TypeError, "experts.down is torch.bfloat16; it must be torch.float16"),
-        ("x", lambda x: x.to("meta"), ValueError, "x is on meta"),
+        ("x", lambda x: x.half(), TypeError, "down is torch.bfloat16; it must be torch.float16"),
         ("x", lambda x: x[0, 0], ValueError, "x is a scalar"),
-        ("x", lambda x: x[:, :40], ValueError, r"experts.down has the shape \[6, 48, 32\]; it must be \[6, 40, 32\]"),
-        ("logits", lambda logits: logits[:4], ValueError, r"logits has the shape \[4, 6\]; it must be \[5, 6\]"),
+        ("x", lambda x: x[:, :40], ValueError, r"down has the shape \[6, 48, 32\]; it must be \[6, 40, 32\]"),
+        ("logits", lambda logits: logits[:4], ValueError, r"logits has the shape \[4, 6\]; it must be \[5, any\]"),
         ("logits", lambda logits: logits.double(), TypeError, "logits is torch.float64"),
         ("routing", lambda r: replace(r, top_k=7), RefusalError, "layer: top_k must be from 1 to experts"),
         ("routing", lambda r: replace(r, top_k=2**32 + 2), ValueError, "top_k is 4294967298"),
@@ -52,8 +51,8 @@ def test_against_pytorch(dtype, shape):
         ("routing", lambda r: replace(r, scale=0), ValueError, "scale must not be 0"),
         ("routing", lambda r: replace(r, score="tanh"), ValueError, "score is 'tanh'; it must be one of softmax, "),
         ("routing", lambda r: replace(r, select_bias=torch.zeros(5)), ValueError, "select_bias has the shape"),
-        ("experts", lambda e: replace(e, gate_up="none"), ValueError, "experts.up has the shape"),
-        ("experts", lambda e: replace(e, up_bias=e.down_bias), ValueError, "experts.up_bias has the shape"),
+        ("experts", lambda e: replace(e, gate_up="none"), ValueError, "up has the shape"),
+        ("experts", lambda e: replace(e, up_bias=e.down_bias), ValueError, "up_bias has the shape"),
         ("experts", lambda e: replace(e, limit=-1), RefusalError, "activation.limit"),
     ],
 )
@@ -85,22 +84,6 @@ def test_bad_arguments_to_the_stages():
     for message, call in calls.items():
         with pytest.raises((TypeError, ValueError), match=message):
             call()
-
-
-def test_a_missing_backward_pass_is_an_error():
-    x, logits, experts = make_layer()
-    experts.down.requires_grad_()
-    with pytest.raises(NotImplementedError, match="layer has no backward pass"):
-        moe_torch.layer(x, logits, ROUTING, experts).sum().backward()
-    with pytest.raises(NotImplementedError, match="routed_layer has no backward pass"):
-        moe_torch.run_experts(x, *moe_torch.gate(logits, ROUTING), experts).sum().backward()
-
-
-def test_the_binding_knows_the_types_of_c():
-    with pytest.raises(TypeError, match=r"offsets is torch\.int64; it must be torch\.int32"):
-        binding.pack("plan", {"offsets": torch.zeros(3, dtype=torch.int64)})
-    with pytest.raises(KeyError, match="offset"):
-        binding.pack("plan", {"offset": 1})
 
 
 def test_the_code_in_the_docs():

@@ -1,10 +1,14 @@
 """Whole models with our experts."""
 
+import copy
+
 import moe_torch
 import pytest
+import reference
 import torch
 import transformers_experts
-from families import FAMILIES, UnsupportedModelError, random_model
+from families import random_model
+from moe_torch.transformers import FAMILIES, UnsupportedModelError, experts_modules, fuse_blocks
 from transformers import AutoModelForCausalLM
 
 # Llama-4's experts have no interface.
@@ -79,3 +83,63 @@ def test_an_f32_model_is_refused():
 
 def test_the_example():
     transformers_experts.main([])
+
+
+@pytest.mark.parametrize("family", ["qwen3_moe", "gpt_oss"])
+def test_gradients_are_as_close_to_f32_as_the_stock_ones(family):
+    """Every expert takes every token's slot, so that no rounding can change the routing."""
+    model, tokens = model_and_tokens(family, torch.bfloat16, experts=4, top_k=4)
+
+    def gradients(model, implementation):
+        model.set_experts_implementation(implementation)
+        return torch.autograd.grad(model(tokens, labels=tokens).loss, list(model.parameters()))
+
+    exact = gradients(copy.deepcopy(model).float(), "eager")
+    ours, stock = (
+        torch.stack([(got - want).norm() / want.norm() for got, want in zip(gradients(model, name), exact, strict=True)])
+        for name in ("moe", "eager")
+    )
+    assert ours.mean() <= 1.1 * stock.mean()
+    assert (ours <= 1.5 * stock).all()
+
+
+def test_f32_weights_train_under_autocast():
+    model, tokens = model_and_tokens("mixtral", torch.float32, experts=2)
+    model.set_experts_implementation("moe")
+    optimiser, losses = torch.optim.SGD(model.train().parameters(), 0.1), []
+    for _ in range(2):
+        with torch.autocast(tokens.device.type, torch.bfloat16):
+            losses.append(model(tokens, labels=tokens).loss)
+        losses[-1].backward()
+        optimiser.step()
+    assert losses[1] < losses[0]
+    assert model.model.layers[0].mlp.experts.down_proj.grad.count_nonzero()
+
+
+@pytest.mark.parametrize("family", SWITCHABLE)
+@torch.no_grad()
+def test_a_fused_block_is_one_operator_with_the_stock_result(family):
+    model, tokens = model_and_tokens(family, torch.bfloat16)
+    exact = copy.deepcopy(model).float()
+    names = [name.rpartition(".")[0] for name in experts_modules(model)]
+    assert fuse_blocks(model) == len(names)
+    model.half().bfloat16()  # which moves every parameter
+    x = torch.randn(1, 2, 64, device=tokens.device).bfloat16()
+    ids = [tokens[:1, :2]] if family == "deepseek_v4" else []
+    for name in names:
+        got, want = model.get_submodule(name)(x, *ids), exact.get_submodule(name)(x.float(), *ids)
+        reference.expect_close(*((got[0], want[0]) if family == "gpt_oss" else (got, want)), 3)
+    with torch.profiler.profile() as profile:
+        model.get_submodule(names[0])(x, *ids)
+    assert [event.name for event in profile.events() if event.cpu_parent is None] == ["moe::layer"]
+
+
+@pytest.mark.parametrize("fused", [False, True])
+@torch.no_grad()
+def test_a_whole_model_compiles(fused):
+    model, tokens = model_and_tokens("qwen2_moe", torch.bfloat16, num_hidden_layers=1)
+    model.set_experts_implementation("moe")
+    if fused:
+        fuse_blocks(model)
+    compiled = torch.compile(model, fullgraph=True, backend="eager")
+    assert torch.equal(compiled(tokens, use_cache=False).logits, model(tokens, use_cache=False).logits)
