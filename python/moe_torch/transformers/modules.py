@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor, nn
+from transformers.integrations.moe import _default_apply_gate
 
 from ..settings import FP8_BLOCK, Experts, Format, Function, GateLayout, Quantized, Weights, block_fp8
 from .families import UnsupportedModelError
@@ -25,7 +26,7 @@ def activation_of(module: nn.Module) -> tuple[Function, GateLayout, float]:
         return "gpt_oss", "interleaved", module.limit
     if kind == "FP8Experts" and module.swiglu_alpha == GPT_OSS_ALPHA:
         return "gpt_oss", "concat", module.limit
-    own_gate = hasattr(module, "_apply_gate") and module._apply_gate.__name__ != "_default_apply_gate"
+    own_gate = getattr(type(module), "_apply_gate", _default_apply_gate) is not _default_apply_gate
     if own_gate and kind != "DeepseekV4Experts" and (kind != "FP8Experts" or module.swiglu_alpha is not None):
         raise UnsupportedModelError(f"{kind} has a gate function of its own")
     name = getattr(module.act_fn, "__name__", type(module.act_fn).__name__)
