@@ -80,7 +80,9 @@ def run_shared(x: Tensor, shared: SharedExpert, experts: Experts, batch: Batch) 
     else:
         weights = router_logits(x, Router(shared.gate[None]), batch.batch_invariant).sigmoid()
     activation = experts.activation, experts.gate_up, experts.limit
-    alone = Experts(shared.up, shared.down, shared.up_bias, shared.down_bias, *activation, weight_only=experts.weight_only)
+    alone = Experts(
+        shared.up, shared.down, shared.up_bias, shared.down_bias, *activation, weight_only=experts.weight_only
+    )
     out = run_routed(x, ids, weights, alone, batch, None, 0)
     return out if shared.sliced else on_first_rank(out, experts)
 
@@ -129,7 +131,7 @@ def run_experts(
     live_tokens: Tensor | None = None,
     capacity: int = 0,
 ) -> Tensor:
-    """The layer after a router of your own: x [..., hidden], ids and weights [..., top_k]. The rest is as in layer()."""
+    """The layer after a router of your own: x [..., hidden], ids and weights [..., top_k]. See layer() for more."""
     return run_routed(x, ids, weights, experts, Batch(finished, live_tokens, batch_invariant), residual, capacity)
 
 
@@ -154,7 +156,9 @@ def layer(
     source = (None, logits.weight, logits.bias) if isinstance(logits, Router) else (logits, None, None)
     trains = torch.is_grad_enabled() and (needs_grad(x, *source, routing.logit_bias, residual) or learns(experts))
     if not trains and not capacity and fits_one_call(experts):
-        return infer(ops.layer.default, x, *source, *routing.arguments(), *inference_arguments(experts, batch, residual))
+        return infer(
+            ops.layer.default, x, *source, *routing.arguments(), *inference_arguments(experts, batch, residual)
+        )
 
     if isinstance(logits, Router):
         logits = router_logits(x, logits, batch_invariant)

@@ -113,7 +113,9 @@ FAKES: dict[str, Callable[[Arguments], Any]] = {
 def register_fake(operator: str, fake: Callable[[Arguments], Any]) -> None:
     names = parameter_names(operator)
     # The dispatcher leaves out trailing defaults.
-    torch.library.register_fake(f"moe::{operator}", lambda *values: fake(Arguments(**dict(zip(names, values, strict=False)))))
+    torch.library.register_fake(
+        f"moe::{operator}", lambda *values: fake(Arguments(**dict(zip(names, values, strict=False))))
+    )
 
 
 def register() -> None:

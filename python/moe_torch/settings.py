@@ -4,7 +4,7 @@ Each `arguments` method follows a piece of the operators' schemas: see operators
 """
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import torch
 from torch import Tensor
@@ -66,7 +66,7 @@ class Quantized:
     signed_codes: bool = False  # two's complement, in place of a zero of 8 or 128
 
 
-Weights = Tensor | Quantized
+Weights: TypeAlias = Tensor | Quantized
 FP8_BLOCK = 128
 
 

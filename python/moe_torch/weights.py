@@ -69,12 +69,14 @@ def convert(
     group: int = 0,
     g_idx: Tensor | None = None,
 ) -> Quantized:
-    """A projection from its experts' stacked tensors, as moe/api/weights.h lists them. GGUF's are [experts, out, bytes]."""
+    """A projection from stacked tensors, as moe/api/weights.h lists them. GGUF's are [experts, out, bytes]."""
     act_order = False
     if g_idx is not None:
         inputs = torch.arange(g_idx.size(-1), device=g_idx.device)
         act_order = bool((g_idx != inputs // (group or len(inputs))).any())
-    weights, _ = weights_and_bias(call(ops.convert_weights.default, layout, codes, bits, group, act_order, scales, zeros))
+    weights, _ = weights_and_bias(
+        call(ops.convert_weights.default, layout, codes, bits, group, act_order, scales, zeros)
+    )
     return weights
 
 

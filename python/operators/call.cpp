@@ -10,7 +10,7 @@
 
 template <typename Pointee>
 static Pointee *unbox(boxed value) {
-    return reinterpret_cast<Pointee *>(value); // NOLINT(performance-no-int-to-ptr)
+    return reinterpret_cast<Pointee *>(value);
 }
 
 // The kernel owns its arguments, read or not.
@@ -45,7 +45,8 @@ tensor call::view(AtenTensorOpaque *handle, const char *name) {
     torch_try(torch.aoti_torch_get_data_ptr(handle, &t.data) | torch.aoti_torch_get_dim(handle, &t.dim) |
               torch.aoti_torch_get_sizes(handle, &t.sizes) | torch.aoti_torch_get_strides(handle, &t.strides) |
               torch.aoti_torch_get_dtype(handle, &t.type_code));
-    t.type = dtype(std::find(std::begin(torch.dtype_codes), std::end(torch.dtype_codes), t.type_code) - torch.dtype_codes);
+    t.type =
+        dtype(std::find(std::begin(torch.dtype_codes), std::end(torch.dtype_codes), t.type_code) - torch.dtype_codes);
     t.element_bytes = int32_t(torch.aoti_torch_dtype_element_size(t.type_code));
     if (is_emulated() && t.elements()) {
         int64_t extent = 1;
@@ -116,17 +117,20 @@ static shape strides_of(const shape &sizes, int64_t row_stride) {
 tensor call::allocate(int32_t type_code, const shape &sizes, int64_t row_unit, const char *name) {
     const shape strides = strides_of(sizes, moe_round_up(sizes.back(), row_unit));
     AtenTensorOpaque *handle = nullptr;
-    torch_try(torch.aoti_torch_empty_strided(int64_t(sizes.size()), sizes.data(), strides.data(), type_code, device_type,
-                                             device_index, &handle),
+    torch_try(torch.aoti_torch_empty_strided(int64_t(sizes.size()), sizes.data(), strides.data(), type_code,
+                                             device_type, device_index, &handle),
               "allocate a tensor: out of memory?");
     owned.push_back(handle);
     return view(handle, name);
 }
 
-tensor call::scratch(dtype type, const shape &sizes) { return allocate(torch.dtype_codes[int(type)], sizes, 1, "scratch"); }
+tensor call::scratch(dtype type, const shape &sizes) {
+    return allocate(torch.dtype_codes[int(type)], sizes, 1, "scratch");
+}
 
 tensor call::copy(const tensor &t, dtype type, int64_t row_unit) {
-    const tensor result = allocate(type == t.type ? t.type_code : torch.dtype_codes[int(type)], t.all(), row_unit, t.name);
+    const tensor result =
+        allocate(type == t.type ? t.type_code : torch.dtype_codes[int(type)], t.all(), row_unit, t.name);
     torch_try(torch.aoti_torch_copy_(result.handle, t.handle, 0), "copy a tensor");
     return result;
 }
@@ -210,7 +214,8 @@ static moe_status run_emulated(std::vector<std::pair<char *, char *>> spans,
     for (const auto &span : spans)
         if (merged && span.first < spans[merged - 1].second)
             spans[merged - 1].second = std::max(spans[merged - 1].second, span.second);
-        else spans[merged++] = span;
+        else
+            spans[merged++] = span;
     spans.resize(merged);
 
     static std::mutex one_call;

@@ -24,7 +24,9 @@ static void read_layer(call &c, const tensor &x, moe_layer_params &p, const tens
     if (g.shared_experts < 0 || g.shared_experts >= e.count)
         raise_value_error("shared_experts must be from 0 to one less than the number of experts in down");
     g.local_experts = e.count - g.shared_experts;
-    if (!scored) g.experts = map ? map.size(-1) : narrow("first_expert", " ends at ", moe_max(g.first_expert, 0) + g.local_experts);
+    if (!scored)
+        g.experts =
+            map ? map.size(-1) : narrow("first_expert", " ends at ", moe_max(g.first_expert, 0) + g.local_experts);
     if (map) {
         expect_shape(map, map.dim == 1 ? shape{g.experts} : shape{moe_max(map.size(0), 1), g.experts});
         g.expert_map = map.as<int32_t>();
@@ -91,7 +93,8 @@ static void routed_layer(call &c) {
 // At least moe_layer_saved_bytes(), and linear in the tokens, so that fakes.py can state it for a symbolic count.
 static int64_t saved_bytes(const moe_layer_params &p) {
     const int64_t slots = int64_t(p.gating.tokens) * moe_gating_slots(&p.gating);
-    return slots * (2 * moe_activation_inputs(p.activation, p.intermediate) + 20) + 4 * int64_t(moe_gating_id_count(&p.gating)) + 4096;
+    return slots * (2 * moe_activation_inputs(p.activation, p.intermediate) + 20) +
+           4 * int64_t(moe_gating_id_count(&p.gating)) + 4096;
 }
 
 static void layer_forward(call &c) {

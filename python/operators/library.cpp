@@ -21,8 +21,8 @@ operation::operation(const char *schema, void (*body)(call &)) : schema(schema),
     name = text.substr(0, open);
     std::istringstream list(text.substr(open + 1, close - open - 1));
     for (std::string type, rest; list >> type >> std::ws && std::getline(list, rest, ',');)
-        parameters.push_back(
-            {rest.substr(0, rest.find('=')), type.rfind("Tensor", 0) == 0, type.rfind("str", 0) == 0, type.back() == '?'});
+        parameters.push_back({rest.substr(0, rest.find('=')), type.rfind("Tensor", 0) == 0, type.rfind("str", 0) == 0,
+                              type.back() == '?'});
     operations().push_back(this);
 }
 
@@ -70,7 +70,8 @@ static void register_operations() {
     torch_try(torch.aoti_torch_library_init_impl("moe", "CompositeExplicitAutograd", "moe_torch", 0, &bodies), task);
     for (size_t i = 0; i < operations().size(); i++) {
         torch_try(torch.aoti_torch_library_def(schemas, operations()[i]->schema), task);
-        torch_try(torch.torch_library_impl(bodies, operations()[i]->name.c_str(), kernels.at(i), torch_abi_version), task);
+        torch_try(torch.torch_library_impl(bodies, operations()[i]->name.c_str(), kernels.at(i), torch_abi_version),
+                  task);
     }
 }
 

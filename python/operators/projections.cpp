@@ -94,8 +94,14 @@ static void project_backward(call &c) {
     up.in_grad = output_if(c, c.next_bool(), type, {rows, hidden}).data;
 
     const auto weights_params = [&](const void *out_grad, int32_t out, moe_row_source in, int32_t in_width) {
-        return moe_weights_backward_params{r.plan, out, in_width, {out_grad, 0, nullptr, 0}, in, {},
-                                           output_grads(c, type, r.plan.experts, out, in_width), r.tile_counter};
+        return moe_weights_backward_params{r.plan,
+                                           out,
+                                           in_width,
+                                           {out_grad, 0, nullptr, 0},
+                                           in,
+                                           {},
+                                           output_grads(c, type, r.plan.experts, out, in_width),
+                                           r.tile_counter};
     };
     const moe_weights_backward_params weights[] = {
         weights_params(up.pre_activation_grad, projected, r.source, hidden),

@@ -55,7 +55,8 @@ int32_t tensor::rows() const { return narrow(name, " has a count of rows of ", p
 
 const expert_launchers &expert_launchers_for(const char *name, dtype type) {
     const auto launchers = type == dtype::bfloat16 ? bfloat16_launchers : float16_launchers;
-    if (!launchers) raise_type_error(std::string(name) + " is " + name_of(type) + ", which -Dtypes left out of the build");
+    if (!launchers)
+        raise_type_error(std::string(name) + " is " + name_of(type) + ", which -Dtypes left out of the build");
     return launchers();
 }
 

@@ -2,7 +2,8 @@
 #include "settings.h"
 
 // FP8's come first, in the order of moe_fp8_scaling.
-constexpr words format_words = {"fp8_block", "fp8_fused_block", "fp8_row", "fp8_tensor", "mxfp4", "nvfp4", "int4", "int8", "int4_signed", "int8_signed"};
+constexpr words format_words = {"fp8_block", "fp8_fused_block", "fp8_row",    "fp8_tensor", "mxfp4", "nvfp4", "int4",
+                                "int8",      "int4_signed",     "int8_signed"};
 constexpr int fp8_words = MOE_FP8_TENSOR + 1, unsigned_words = 8, signed_words = 2;
 
 // Takes "str format, int group".
@@ -12,8 +13,8 @@ static moe_expert_weights read_format(call &c) {
     w.signed_codes = word >= unsigned_words;
     if (w.signed_codes) word -= signed_words;
     w.format = word < 0           ? MOE_FORMAT_16_BIT
-             : word < fp8_words ? MOE_FORMAT_FP8
-                                : moe_weight_format(MOE_FORMAT_MXFP4 + word - fp8_words);
+               : word < fp8_words ? MOE_FORMAT_FP8
+                                  : moe_weight_format(MOE_FORMAT_MXFP4 + word - fp8_words);
     w.fp8_scaling = moe_fp8_scaling(w.format == MOE_FORMAT_FP8 ? word : 0);
     w.group = c.next_int();
     return w;
@@ -28,7 +29,7 @@ static const char *word_of(const moe_expert_weights &w) {
 
 stored_weights read_weights(call &c) {
     const stored_weights w = {c.next_tensor(), c.next_tensor(), c.next_tensor(), c.next_tensor(),
-                        c.next_tensor(), c.next_tensor(), read_format(c)};
+                              c.next_tensor(), c.next_tensor(), read_format(c)};
     expect_shape(w.data, {any, any, any});
     return w;
 }
@@ -39,7 +40,9 @@ static int weights_per_element(const stored_weights &w) {
                : w.data.element_bytes * 8 / moe_format_bits(w.format.format);
 }
 
-int32_t stored_weights::in() const { return narrow(data.name, " has rows of ", data.sizes[2] * weights_per_element(*this)); }
+int32_t stored_weights::in() const {
+    return narrow(data.name, " has rows of ", data.sizes[2] * weights_per_element(*this));
+}
 
 // The stable ABI has no names for float8_e8m0fnu and float4_e2m1fn_x2, so the caller views them as bytes.
 constexpr dtypes code_types = {dtype::uint8, dtype::int8, dtype::int32};
@@ -51,7 +54,8 @@ static void place_data(call &c, const stored_weights &stored, moe_expert_weights
     tensor t = stored.data;
     const int64_t vector = 16 / t.element_bytes;
     const bool rows_fit = t.strides[2] == 1 && t.strides[1] >= t.sizes[2] && t.strides[1] % vector == 0;
-    const bool experts_fit = t.sizes[0] == 1 || (t.strides[0] >= t.sizes[1] * t.strides[1] && t.strides[0] % vector == 0);
+    const bool experts_fit =
+        t.sizes[0] == 1 || (t.strides[0] >= t.sizes[1] * t.strides[1] && t.strides[0] % vector == 0);
     if (!rows_fit || !experts_fit || !moe_is_aligned(t.data, 16)) t = c.copy(t, t.type, vector);
     w.data = t.data;
     w.row_stride = t.strides[1] * weights_per_element(stored);
@@ -77,9 +81,12 @@ static const void *checked_scales(call &c, const tensor &t, const shape &wanted)
 moe_expert_weights checked_weights(call &c, const stored_weights &stored, moe_weights_shape s, dtype type) {
     moe_expert_weights w = stored.format;
     const int32_t out = moe_weights_out(s), in = moe_weights_in(s), packed = weights_per_element(stored);
-    if (w.format == MOE_FORMAT_16_BIT) expect_type(stored.data, {type});
-    else if (w.format == MOE_FORMAT_FP8) expect_type(stored.data, {dtype::float8_e4m3fn});
-    else expect_type(stored.data, code_types);
+    if (w.format == MOE_FORMAT_16_BIT)
+        expect_type(stored.data, {type});
+    else if (w.format == MOE_FORMAT_FP8)
+        expect_type(stored.data, {dtype::float8_e4m3fn});
+    else
+        expect_type(stored.data, code_types);
     expect_shape(stored.data, {s.experts, out, in / packed});
     if (in % packed) c.check(MOE_EXPERTS_BAD_HIDDEN);
     place_data(c, stored, w);
@@ -89,7 +96,8 @@ moe_expert_weights checked_weights(call &c, const stored_weights &stored, moe_we
     expect_type(stored.scales, scale_types);
     expect_type(stored.shifts, {stored.scales.type});
     for (int i = 0; i < int(scale_types.size()); i++)
-        if (scale_types.begin()[i] == stored.scales.type) w.scale_type = moe_weight_scale_type(MOE_WEIGHT_SCALE_F32 + i);
+        if (scale_types.begin()[i] == stored.scales.type)
+            w.scale_type = moe_weight_scale_type(MOE_WEIGHT_SCALE_F32 + i);
     if (w.format == MOE_FORMAT_NVFP4 && stored.scales.type == dtype::uint8) w.scale_type = MOE_WEIGHT_SCALE_E4M3;
     const shape scales = scales_shape(w, s);
     w.scales = checked_scales(c, stored.scales, scales);
@@ -113,7 +121,8 @@ expert_weights checked_experts(call &c, const stored_weights &up, const stored_w
 expert_weights read_experts(call &c, const tensor &x) {
     const stored_weights up = read_weights(c), down = read_weights(c);
     moe_activation activation = {};
-    activation.function = moe_activation_function(c.next_word({"silu", "gelu", "gelu_tanh", "relu2", "gpt_oss", "situ"}));
+    activation.function =
+        moe_activation_function(c.next_word({"silu", "gelu", "gelu_tanh", "relu2", "gpt_oss", "situ"}));
     activation.gate = moe_gate_layout(c.next_word(gate_words));
     activation.limit = c.next_float();
     return checked_experts(c, up, down, activation, x.size(-1), x.type);
@@ -147,7 +156,8 @@ static dtype read_source(call &c, moe_expert_weights &weights, moe_weights_shape
     const stored_weights stored = read_weights(c);
     const auto gate = moe_gate_layout(c.next_word(gate_words));
     const dtype type = read_half(c);
-    s = {MOE_PROJECTION_UP, stored.data.size(0), stored.in(), stored.data.size(1) / (gate == MOE_GATE_NONE ? 1 : 2), gate};
+    s = {MOE_PROJECTION_UP, stored.data.size(0), stored.in(), stored.data.size(1) / (gate == MOE_GATE_NONE ? 1 : 2),
+         gate};
     weights = checked_weights(c, stored, s, type);
     return type;
 }
@@ -158,8 +168,9 @@ static void quantize_weights(call &c) {
     const moe_expert_weights target = read_format(c);
     if (target.signed_codes) c.check(MOE_WEIGHTS_BAD_FORMAT);
     p.format = target.format, p.fp8_scaling = target.fp8_scaling, p.group = target.group;
-    p.scale_type = moe_weight_scale_type(
-        c.next_word({"torch.float32", "torch.bfloat16", "torch.float16", "torch.float8_e8m0fnu", "torch.float8_e4m3fn"}) + 1);
+    p.scale_type = moe_weight_scale_type(c.next_word({"torch.float32", "torch.bfloat16", "torch.float16",
+                                                      "torch.float8_e8m0fnu", "torch.float8_e4m3fn"}) +
+                                         1);
     p.zero_points = c.next_bool();
     p.out_bytes = moe_quant_weights_bytes(&p);
     p.out = c.scratch_bytes(p.out_bytes);
@@ -181,10 +192,12 @@ static void convert_weights(call &c) {
     const tensor codes = c.next_input({gguf ? dtype::uint8 : dtype::int32}, {any, any, any});
     p.bits = c.next_int(), p.group = c.next_int(), p.act_order = c.next_bool();
 
-    const int64_t per_word = p.bits == 8 ? 4 : 8, block_bytes = p.layout == MOE_LAYOUT_Q8_0 ? MOE_Q8_0_BYTES : MOE_Q4_K_BYTES;
+    const int64_t per_word = p.bits == 8 ? 4 : 8,
+                  block_bytes = p.layout == MOE_LAYOUT_Q8_0 ? MOE_Q8_0_BYTES : MOE_Q4_K_BYTES;
     if (gguf && codes.sizes[2] % block_bytes) c.check(MOE_WEIGHTS_PARTIAL_BLOCK);
     const int64_t out = gguf ? codes.sizes[1] : codes.sizes[2] * (awq ? per_word : 1);
-    const int64_t in = gguf ? codes.sizes[2] / block_bytes * moe_gguf_block(p.layout) : codes.sizes[1] * (awq ? 1 : per_word);
+    const int64_t in =
+        gguf ? codes.sizes[2] / block_bytes * moe_gguf_block(p.layout) : codes.sizes[1] * (awq ? 1 : per_word);
     p.shape = {MOE_PROJECTION_DOWN, codes.size(0), narrow("codes", " has a width of ", out),
                narrow("codes", " has a width of ", in), MOE_GATE_NONE};
     const int64_t groups = p.group > 0 ? moe_ceil_div(in, p.group) : 1;

@@ -63,7 +63,9 @@ def values(w, halves=1):
     codes = unpack(w.codes, bits)
     group = torch.arange(codes.size(2)) // ({"mxfp4": 32, "nvfp4": 16}.get(w.format) or w.group or codes.size(2))
     if w.format.endswith("fp4"):
-        overall = 1 if w.global_scales is None else w.global_scales.view(count, -1, 1).repeat_interleave(out // halves, 1)
+        overall = (
+            1 if w.global_scales is None else w.global_scales.view(count, -1, 1).repeat_interleave(out // halves, 1)
+        )
         return torch.tensor(E2M1 + [-value for value in E2M1])[codes] * scales[..., group] * overall
     if w.signed_codes:
         codes = codes ^ 2 ** (bits - 1)

@@ -77,7 +77,11 @@ def test_gptq_and_awq(layout):
         codes = unpack(packed, 4).unflatten(-1, (-1, 8))
         return (codes[..., [0, 4, 1, 5, 2, 6, 3, 7]] if layout == "awq" else codes).flatten(-2)
 
-    codes, scales, zeros = words(2, 64, 2) if layout == "awq" else words(2, 8, 16), torch.rand(2, 2, 16).half(), words(2, 2, 2)
+    codes, scales, zeros = (
+        words(2, 64, 2) if layout == "awq" else words(2, 8, 16),
+        torch.rand(2, 2, 16).half(),
+        words(2, 2, 2),
+    )
     got = moe_torch.convert(layout, codes, scales, zeros, group=32, g_idx=torch.arange(64) // 32)
     unpacked, group = by_output(codes) if layout == "awq" else unpack(codes, 4, 1), torch.arange(64) // 32
     assert torch.equal(values(got), ((unpacked - by_output(zeros)[:, group]) * scales.double()[:, group]).mT)

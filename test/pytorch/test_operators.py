@@ -83,7 +83,9 @@ def test_one_graph_serves_any_number_of_tokens(trains, format):
         got, want = compiled(x), block(x)
         assert torch.equal(got, want)
         if trains:
-            torch.testing.assert_close(*(torch.autograd.grad(out.sum(), learned) for out in (got, want)), rtol=0, atol=0)
+            torch.testing.assert_close(
+                *(torch.autograd.grad(out.sum(), learned) for out in (got, want)), rtol=0, atol=0
+            )
     assert backend.frame_count == 1
 
 
@@ -96,7 +98,11 @@ def test_the_declared_abi_is_that_of_pytorchs_headers():
         static_assert(torch_abi_version == TORCH_VERSION_2_10_0);
     """
     # conda keeps the headers beside its other packages'.
-    folders = [Path(__file__).parents[2] / "python/operators", *cpp_extension.include_paths(), f"{sys.base_prefix}/include"]
+    folders = [
+        Path(__file__).parents[2] / "python/operators",
+        *cpp_extension.include_paths(),
+        f"{sys.base_prefix}/include",
+    ]
     command = ["c++", "-std=c++17", "-fsyntax-only", "-DUSE_CUDA", *(f"-I{folder}" for folder in folders), "-xc++", "-"]
     subprocess.run(command, input=source, text=True, check=True)
 

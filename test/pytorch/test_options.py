@@ -51,7 +51,9 @@ def test_every_gradient(variant):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 def test_gradients_of_the_router(dtype):
-    expect_same_passes(moe_torch.layer, reference.layer, batch(2, 9)[0], random_router(dtype), ROUTING, random_experts())
+    expect_same_passes(
+        moe_torch.layer, reference.layer, batch(2, 9)[0], random_router(dtype), ROUTING, random_experts()
+    )
 
 
 @pytest.mark.parametrize("shape", [(7,), (), (0,)], ids=str)

@@ -98,7 +98,9 @@ def test_gradients_are_as_close_to_f32_as_the_stock_ones(family):
 
     exact = gradients(copy.deepcopy(model).float(), "eager")
     ours, stock = (
-        torch.stack([(got - want).norm() / want.norm() for got, want in zip(gradients(model, name), exact, strict=True)])
+        torch.stack(
+            [(got - want).norm() / want.norm() for got, want in zip(gradients(model, name), exact, strict=True)]
+        )
         for name in ("moe", "eager")
     )
     assert ours.mean() <= 1.1 * stock.mean()

@@ -93,4 +93,6 @@ def test_a_checkpoint_runs_as_it_is_stored(format, tmp_path, monkeypatch):
     model.save_pretrained(tmp_path / "again")
     before, after = (load_file(folder / "model.safetensors") for folder in (tmp_path, tmp_path / "again"))
     assert before.keys() == after.keys()
-    assert all(torch.equal(before[key].flatten().view(torch.uint8), after[key].flatten().view(torch.uint8)) for key in before)
+    assert all(
+        torch.equal(before[key].flatten().view(torch.uint8), after[key].flatten().view(torch.uint8)) for key in before
+    )

@@ -21,7 +21,9 @@ pytestmark = pytest.mark.usefixtures("on_device")
 
 def layer_config():
     routing, alone = config.RoutingMethodType.Renormalize, config.FusedMoEParallelConfig.make_no_parallel()
-    return config.FusedMoEConfig(6, 2, 64, 32, 6, 6, MoEActivation.SILU, moe_torch.device(), routing, alone, torch.bfloat16)
+    return config.FusedMoEConfig(
+        6, 2, 64, 32, 6, 6, MoEActivation.SILU, moe_torch.device(), routing, alone, torch.bfloat16
+    )
 
 
 @pytest.mark.parametrize("format", [None, "fp8_block", "fp8_row", "fp8_tensor"])

@@ -87,7 +87,9 @@ class FusedForward:
         residual = None
         if self.shared is not None and self.experts.shared is None:
             residual = self.shared(x) if self.shared_gate is None else self.shared_gate(x).sigmoid() * self.shared(x)
-        out = moe_torch.layer(x, Router(router.weight, router._parameters.get("bias")), routing, self.experts, residual=residual)
+        out = moe_torch.layer(
+            x, Router(router.weight, router._parameters.get("bias")), routing, self.experts, residual=residual
+        )
         return (out, None) if type(block).__name__ == "GptOssMLP" else out
 
 

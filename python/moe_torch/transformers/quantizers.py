@@ -104,7 +104,9 @@ class CompressedTensorsQuantizer(CompressedTensorsHfQuantizer):
             count = module.down_proj.size(0)
             for name in up_name(module), "down_proj":
                 halves = 2 if name == "gate_up_proj" else 1
-                one = {suffix: torch.atleast_1d(tensor) for suffix, tensor in stored[layer, name == "down_proj"].items()}
+                one = {
+                    suffix: torch.atleast_1d(tensor) for suffix, tensor in stored[layer, name == "down_proj"].items()
+                }
                 declare(module, name, {s: t.new_empty(count, halves * len(t), *t.shape[1:]) for s, t in one.items()})
 
     def update_weight_conversions(self, conversions: list[Any]) -> list[Any]:
