@@ -20,7 +20,7 @@ def exchange(rows: Tensor, send: list[int], receive: list[int]) -> Tensor:
 
 def parallel_layer(x: Tensor, logits: Tensor, routing: Routing, own: Experts, batch_invariant: bool = False) -> Tensor:
     """x and logits are this rank's tokens, and `own` its equal share of the experts. Every rank runs both passes."""
-    ranks, local = dist.get_world_size(), len(own.down)
+    ranks, local = dist.get_world_size(), own.count
     if logits.size(-1) != ranks * local:
         raise ValueError(f"the logits name {logits.size(-1)} experts, and {ranks} ranks hold {local} each")
 

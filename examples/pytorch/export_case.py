@@ -6,7 +6,7 @@ import re
 import tempfile
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 import transformers
@@ -114,8 +114,9 @@ def make_case(
     select_bias = getattr(router, "e_score_correction_bias", getattr(block, "e_score_correction_bias", None))
     routing = replace(FAMILIES[model.config.model_type](model.config), select_bias=select_bias)
     experts = experts_of(block.experts)
-    if any(width % 8 for width in experts.down.shape[1:]):
-        raise UnsupportedModelError(f"hidden and intermediate are {list(experts.down.shape[1:])}, not multiples of 8")
+    count, *widths = cast(Tensor, experts.down).shape
+    if any(width % 8 for width in widths):
+        raise UnsupportedModelError(f"hidden and intermediate are {widths}, not multiples of 8")
     weight_input = model.config.model_type == "llama4_text"
 
     # The block computes in f32, but from the values that the files hold.
@@ -134,10 +135,9 @@ def make_case(
     with block.experts.register_forward_hook(lambda _, arguments, result: torch.zeros_like(result)):
         shared = run_block(block, x)
 
-    config = {"tokens": len(x), "experts": len(experts.up), "hidden": x.size(1), "intermediate": experts.down.size(2)}
-    config |= {
-        key: value for key, value in (vars(routing) | vars(experts)).items() if isinstance(value, str | int | float)
-    }
+    config = {"tokens": len(x), "experts": count, "hidden": x.size(1), "intermediate": widths[1]}
+    keys = ["top_k", "score", "renormalize", "scale", "groups", "top_groups", "group_score"]
+    config |= {key: (vars(routing) | vars(experts))[key] for key in [*keys, "activation", "gate_up", "limit"]}
     config["weight_input"] = weight_input
     matrices = {"w_up.bf16": experts.up, "w_down.bf16": experts.down}
     if stored:

@@ -13,7 +13,7 @@ from torch.utils.checkpoint import checkpoint
 
 from .library import call, ops
 from .routing import Plan, gate, router_logits
-from .settings import Experts, Router, Routing, SharedExpert, count_of, kind_of, needs_grad
+from .settings import Experts, Router, Routing, SharedExpert, kind_of, needs_grad
 from .weights import dequantize
 
 
@@ -70,7 +70,7 @@ def on_first_rank(term: Tensor, experts: Experts) -> Tensor:
     if experts.expert_map is None:
         return term * 0 if experts.first_expert else term
     local_id = experts.expert_map.flatten()[0]
-    return term * ((local_id >= 0) & (local_id < count_of(experts.down) - experts.shared_experts))
+    return term * ((local_id >= 0) & (local_id < experts.count))
 
 
 def run_shared(x: Tensor, shared: SharedExpert, experts: Experts, batch: Batch) -> Tensor:
@@ -168,7 +168,7 @@ def layer(
 
 def check_logits(x: Tensor, logits: Tensor, experts: Experts) -> None:
     """Apart from gating, the experts would skip ids that are too large."""
-    count = count_of(experts.down) - experts.shared_experts
+    count = experts.count
     if experts.expert_map is not None:
         count = experts.expert_map.size(-1)
     elif experts.first_expert is not None:

@@ -123,6 +123,11 @@ class Experts:
         if self.shared_weight == 0:
             raise ValueError("shared_weight must not be 0, which the library would take for 1")
 
+    @property
+    def count(self) -> int:
+        """Of the routed experts here."""
+        return (self.down.codes if isinstance(self.down, Quantized) else self.down).size(0) - self.shared_experts
+
     def arguments(self) -> tuple[Any, ...]:
         up, down = weights_arguments(self.up, self.up_bias), weights_arguments(self.down, self.down_bias)
         return *up, *down, self.activation, self.gate_up, self.limit
@@ -130,10 +135,6 @@ class Experts:
     def placement(self) -> tuple[Any, ...]:
         shared_weight = self.shared_weight if self.shared_experts else 0.0
         return self.first_expert, self.expert_map, self.shared_experts, shared_weight, self.weight_input
-
-
-def count_of(weights: Weights) -> int:
-    return (weights.codes if isinstance(weights, Quantized) else weights).size(0)
 
 
 def kind_of(weights: Weights) -> str | None:
