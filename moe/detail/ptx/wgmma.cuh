@@ -7,8 +7,9 @@
 
 namespace moe_detail {
 
-// With -G the compiler copies the sums about while a wgmma owns them, which PTX leaves undefined.
-#if defined(__CUDA_ARCH_FEAT_SM90_ALL) && __CUDA_ARCH__ == 900 && !defined(__CUDACC_DEBUG__)
+// With -G the compiler copies the sums about while a wgmma owns them, which PTX leaves undefined. With -rdc ptxas
+// ignores setmaxnreg, so the kernels would spill and run their wgmma one at a time.
+#if defined(__CUDA_ARCH_FEAT_SM90_ALL) && __CUDA_ARCH__ == 900 && !defined(__CUDACC_DEBUG__) && !defined(__CUDACC_RDC__)
 constexpr bool has_wgmma = true;
 #else
 constexpr bool has_wgmma = false;
