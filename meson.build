@@ -1,4 +1,4 @@
-project('moe', 'c', version: '0.1.0', license: 'MIT', meson_version: '>=1.4',
+project('moe', 'c', version: '0.2.0', license: 'MIT', meson_version: '>=1.4',
         default_options: ['buildtype=debugoptimized', 'b_ndebug=true', 'warning_level=2', 'c_std=gnu11',
                           'cpp_std=c++17', 'cuda_std=c++17'])
 

@@ -7,7 +7,7 @@
 #include <stdint.h>
 
 #define MOE_VERSION_MAJOR 0
-#define MOE_VERSION_MINOR 1
+#define MOE_VERSION_MINOR 2
 #define MOE_VERSION_PATCH 0
 
 /* MOE_OK: the work is queued. Negative: refused, with nothing launched; moe_status_message() names the field at fault.
