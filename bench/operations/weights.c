@@ -116,9 +116,9 @@ float *expected_expert_rows(const bench_case *c, const int64_t *tokens, int coun
     return out;
 }
 
-/* The reference rounds nothing, as paths round differently. Over a row, the worst error is then up to three roundings'
- * worth, and more where weights are rounded as they are widened, or where a stress test looks at millions of rows. */
+/* The reference rounds nothing, as paths round differently. The error's deviation is then 0.8 of a rounding, and up to
+ * 1.5 where each weight is rounded as it is widened. A stress test looks at enough elements to meet six deviations. */
 double expert_tolerance(const bench_case *c) {
     const bool widened = c->kind->format != MOE_FORMAT_16_BIT && !is_fp8(c);
-    return (4 + 2 * widened + 2 * (c->seed != 0)) * number_rounding_error(c->kind->type);
+    return (widened ? 10 : 4) * (c->seed ? 1.5 : 1) * number_rounding_error(c->kind->type);
 }
