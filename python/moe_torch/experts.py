@@ -66,11 +66,11 @@ def inference_arguments(experts: Experts, batch: Batch, residual: Tensor | None)
 
 
 def on_first_rank(term: Tensor, experts: Experts) -> Tensor:
-    """So that it counts once in the sum over ranks. That rank holds expert 0."""
+    """So that it counts once in the sum over ranks. That rank holds expert 0. The others get gradients of zero."""
     if experts.expert_map is None:
-        return term * 0 if experts.first_expert else term
+        return term.masked_fill(term.new_ones((), dtype=torch.bool), 0) if experts.first_expert else term
     local_id = experts.expert_map.flatten()[0]
-    return term * ((local_id >= 0) & (local_id < experts.count))
+    return term.masked_fill((local_id < 0) | (local_id >= experts.count), 0)
 
 
 def run_shared(x: Tensor, shared: SharedExpert, experts: Experts, batch: Batch) -> Tensor:

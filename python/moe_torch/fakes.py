@@ -112,10 +112,17 @@ FAKES: dict[str, Callable[[Arguments], Any]] = {
 
 def register_fake(operator: str, fake: Callable[[Arguments], Any]) -> None:
     names = parameter_names(operator)
-    # The dispatcher leaves out trailing defaults.
-    torch.library.register_fake(
-        f"moe::{operator}", lambda *values: fake(Arguments(**dict(zip(names, values, strict=False))))
-    )
+
+    def checked(*values: Any) -> Any:
+        arguments = dict(zip(names, values, strict=False))  # the dispatcher leaves out trailing defaults
+        # One meta tensor brings a real call here, as when weights are offloaded.
+        (first, device), *others = [(name, t.device) for name, t in arguments.items() if isinstance(t, Tensor)]
+        for name, other in others:
+            if other != device:
+                raise ValueError(f"{name} is on {other}, and {first} on {device}")
+        return fake(Arguments(**arguments))
+
+    torch.library.register_fake(f"moe::{operator}", checked)
 
 
 def register() -> None:

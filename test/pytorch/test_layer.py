@@ -41,6 +41,8 @@ def test_against_pytorch(dtype, shape):
     [
         ("x", lambda x: x.float(), TypeError, "x is torch.float32; it must be torch.bfloat16 or torch.float16"),
         ("x", lambda x: x.half(), TypeError, "down is torch.bfloat16; it must be torch.float16"),
+        ("x", lambda x: x.to("meta"), ValueError, "x on meta"),
+        ("experts", lambda e: replace(e, up=e.up.to("meta")), ValueError, "up is on meta"),
         ("x", lambda x: x[0, 0], ValueError, "x is a scalar"),
         ("x", lambda x: x[:, :40], ValueError, r"down has the shape \[6, 48, 32\]; it must be \[6, 40, 32\]"),
         ("logits", lambda logits: logits[:4], ValueError, r"logits has the shape \[4, 6\]; it must be \[5, any\]"),

@@ -1,5 +1,6 @@
 """What makes them real operators: opcheck, torch.compile, and graphs."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import moe_torch
 import pytest
 import torch
-from moe_torch import Router, Routing, fakes
+from moe_torch import Router, Routing, fakes, library
 from reference import leaves, random_experts, random_shared
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.utils import cpp_extension
@@ -105,6 +106,15 @@ def test_the_declared_abi_is_that_of_pytorchs_headers():
     ]
     command = ["c++", "-std=c++17", "-fsyntax-only", "-DUSE_CUDA", *(f"-I{folder}" for folder in folders), "-xc++", "-"]
     subprocess.run(command, input=source, text=True, check=True)
+
+
+def test_the_cuda_library_loads_and_refuses_cpu_tensors():
+    path = library.PATH.with_name("libmoe_cuda.so")
+    if not path.exists():
+        pytest.skip("only pip builds both libraries")
+    command = [sys.executable, "-c", "import moe_torch, torch; moe_torch.plan(torch.zeros(1, 1).long(), 2)"]
+    run = subprocess.run(command, env=os.environ | {"MOE_TORCH_LIBRARY": str(path)}, capture_output=True, text=True)
+    assert run.stderr.endswith("ValueError: ids is not on a CUDA device\n")
 
 
 def test_meta_tensors_give_shapes():

@@ -138,6 +138,17 @@ def test_a_fused_block_is_one_operator_with_the_stock_result(family):
     assert [event.name for event in profile.events() if event.cpu_parent is None] == ["moe::layer"]
 
 
+@pytest.mark.parametrize("family", ["gpt_oss", "qwen2_moe"])
+def test_a_copy_of_a_fused_model_follows_new_weights(family, tmp_path):
+    (old, tokens), (new, _) = (model_and_tokens(family, torch.bfloat16, num_hidden_layers=1) for _ in range(2))
+    fuse_blocks(old), fuse_blocks(new)
+    new.save_pretrained(tmp_path)
+    model = copy.deepcopy(old)
+    model.load_state_dict(AutoModelForCausalLM.from_pretrained(tmp_path).to(tokens.device).state_dict(), assign=True)
+    with torch.inference_mode():
+        assert torch.equal(model(tokens[:1, :2]).logits, new(tokens[:1, :2]).logits)
+
+
 @pytest.mark.parametrize("fused", [False, True])
 @torch.no_grad()
 def test_a_whole_model_compiles(fused):

@@ -28,7 +28,7 @@ def layer_config():
 
 @pytest.mark.parametrize("format", [None, "fp8_block", "fp8_row", "fp8_tensor"])
 @pytest.mark.parametrize("weight_input", [False, True])
-def test_a_ranks_share(format, weight_input):
+def test_a_ranks_share(format, weight_input, monkeypatch):
     experts = reference.random_experts(3, weight_input=weight_input)
     w1, w2, quant = experts.up, experts.down, config.biased_moe_quant_config(experts.up_bias, experts.down_bias)
     if format:
@@ -40,6 +40,7 @@ def test_a_ranks_share(format, weight_input):
         options = {"fp8_block": {"block_shape": [128, 128]}, "fp8_row": {"per_out_ch_quant": True}}.get(format, {})
         quant = config.fp8_w8a8_moe_quant_config(*scales, w1_bias=experts.up_bias, w2_bias=experts.down_bias, **options)
 
+    monkeypatch.setattr(torch.accelerator, "empty_cache", lambda: None)  # which fails with no GPU
     init_workspace_manager(moe_torch.device())
     kernel = modular_kernel.FusedMoEKernel(MoEPrepareAndFinalizeNoDPEPModular(), MoeExperts(layer_config(), quant))
     x, (weights, ids) = torch.randn(5, 64).bfloat16(), torch.rand(5, 6).topk(2)

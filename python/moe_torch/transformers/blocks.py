@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 import moe_torch
 
-from ..settings import FP8_BLOCK, Router, Routing, SharedExpert, Weights, kind_of
+from ..settings import FP8_BLOCK, Router, SharedExpert, Weights, kind_of
 from .families import FAMILIES, UnsupportedModelError
 from .modules import experts_of, fine_grained, store_rows_contiguously
 
@@ -41,44 +41,54 @@ def joined_weights(linears: list[nn.Module]) -> Weights:
     return fine_grained(linears[0], weights, scales[0], len(linears)) if scales else weights
 
 
+def shared_expert_of(mlp: nn.Module, gate: nn.Module | None) -> SharedExpert | None:
+    """None if the kernels cannot read it."""
+    up, down = [mlp._modules[name] for name in ("gate_proj", "up_proj") if name in mlp._modules], [mlp.down_proj]
+    if not all(arrays_of(linear) and arrays_of(linear) == arrays_of(up[0]) for linear in up + down):
+        return None
+    if gate is not None and arrays_of(gate) != ["weight"]:
+        return None
+    return SharedExpert(joined_weights(up), joined_weights(down), gate=None if gate is None else gate.weight[0])
+
+
+def addresses(module: nn.Module) -> list[Any]:
+    """Of all its parameters. It runs on every call, where module.parameters() is too slow."""
+    own = [parameter.data_ptr() for parameter in module._parameters.values() if parameter is not None]
+    return own + [addresses(inner) for inner in module._modules.values() if inner is not None]
+
+
 class FusedForward:
     """Stands in for a block's forward, and leaves the block its modules, its parameters and their names."""
 
-    def __init__(self, block: nn.Module, routing: Routing) -> None:
-        self.block, self.stock, self.routing = block, block.forward, routing
-        self.router, self.shared = child(block, "gate", "router"), child(block, "shared_expert", "shared_experts")
-        self.shared_gate = child(block, "shared_expert_gate")
-        self.gather_parameters()
+    def __init__(self, block: nn.Module) -> None:
+        self.block, self.stock, self.config = block, block.forward, block.experts.config
+        self.routing = FAMILIES[self.config.model_type](self.config)
+        self.take_views()
 
-    def addresses(self) -> list[int]:
-        return [parameter.data_ptr() for parameter in self.parameters]
-
-    def gather_parameters(self) -> None:
-        """The settings are views. They follow changes in place, and are made again once a parameter moves."""
+    @torch.no_grad()
+    def take_views(self) -> None:
+        """They follow changes in place, and are taken again once a parameter is moved, replaced or added."""
         block = self.block
-        store_rows_contiguously(block.experts)
-        self.experts = experts_of(block.experts)
-        if self.shared is not None:
-            up = [self.shared._modules[name] for name in ("gate_proj", "up_proj") if name in self.shared._modules]
-            down = [self.shared.down_proj]
-            if all(arrays_of(linear) and arrays_of(linear) == arrays_of(up[0]) for linear in up + down) and (
-                self.shared_gate is None or arrays_of(self.shared_gate) == ["weight"]
-            ):
-                gate = None if self.shared_gate is None else self.shared_gate.weight.detach()[0]
-                shared = SharedExpert(joined_weights(up), joined_weights(down), gate=gate)
-                if kind_of(shared.up) == kind_of(self.experts.up):
-                    self.experts = replace(self.experts, shared=shared)
-        self.parameters = list(block.parameters())
-        self.gathered_at = self.addresses()
+        self.fused = can_fuse(block)
+        if self.fused:
+            self.router, self.shared = child(block, "gate", "router"), child(block, "shared_expert", "shared_experts")
+            self.shared_gate = child(block, "shared_expert_gate")
+            store_rows_contiguously(block.experts)
+            self.experts = experts_of(block.experts)
+            shared = None if self.shared is None else shared_expert_of(self.shared, self.shared_gate)
+            if shared is not None and kind_of(shared.up) == kind_of(self.experts.up):
+                self.experts = replace(self.experts, shared=shared)
+        self.addresses = addresses(block)
 
     def __call__(self, hidden_states: Tensor, input_ids: Tensor | None = None) -> Any:
-        block, router, x = self.block, self.router, hidden_states
-        records_logits = getattr(block.experts.config, "output_router_logits", False)
-        if torch.is_grad_enabled() or block.training or records_logits or x.dtype == torch.float32:
+        block, x = self.block, hidden_states
+        infers = not (torch.is_grad_enabled() or block.training or getattr(self.config, "output_router_logits", False))
+        if infers and not torch.compiler.is_compiling() and addresses(block) != self.addresses:
+            self.take_views()
+        if not infers or not self.fused or x.dtype == torch.float32:
             return self.stock(x) if input_ids is None else self.stock(x, input_ids)
-        if not torch.compiler.is_compiling() and self.addresses() != self.gathered_at:
-            self.gather_parameters()
 
+        router = self.router
         routing, owner = self.routing, block if "e_score_correction_bias" in block._buffers else router
         if "tid2eid" in router._buffers:
             routing = replace(routing, given_ids=router.tid2eid[input_ids])
@@ -97,9 +107,9 @@ def can_fuse(block: nn.Module) -> bool:
     experts, router = child(block, "experts"), child(block, "gate", "router")
     if not hasattr(experts, "is_transposed") or experts.config.model_type not in FAMILIES:
         return False
-    # Not with a projection between the router and the experts, an adapter, or a quantised router.
+    # Not with a projection between the router and the experts, or a router that is adapted, quantised or offloaded.
     direct = isinstance(child(block, "fc1_latent_proj"), nn.Identity | None)
-    return direct and "weight" in router._parameters and router.weight.element_size() > 1
+    return direct and "weight" in router._parameters and router.weight.element_size() > 1 and not router.weight.is_meta
 
 
 def fuse_blocks(model: nn.Module) -> int:
@@ -112,5 +122,5 @@ def fuse_blocks(model: nn.Module) -> int:
         raise UnsupportedModelError(f"{type(model).__name__} has no MoE block that can be fused")
     for block in blocks:
         if not isinstance(block.forward, FusedForward):
-            block.forward = FusedForward(block, FAMILIES[block.experts.config.model_type](block.experts.config))
+            block.forward = FusedForward(block)
     return len(blocks)
