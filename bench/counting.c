@@ -35,7 +35,7 @@ static int ask_ptxas(const moe_launch_counts *launch) {
     if (asprintf(&command, "nvcc -cubin -arch=sm_%s -Xptxas -v,-e,'%s' %s -o /dev/null 2>&1", getenv("MOE_EMULATE"),
                  launch->kernel, path) < 0)
         die("out of memory");
-    FILE *report = popen(command, "r");
+    FILE *report = popen(command, "r"); /* NOLINT(bugprone-command-processor): every word is our own */
     int registers = 0;
     for (size_t room = 0; report && getline(&line, &room, report) > 0;)
         if (strstr(line, "Used ")) registers = (int)strtol(strstr(line, "Used ") + strlen("Used "), NULL, 10);

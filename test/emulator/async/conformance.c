@@ -91,7 +91,9 @@ static laid_out_operand lay_out(operand_form form, int span, int rows, int value
     void *image = host_zeros(IMAGE_BYTES);
     for (int i = 0; i < rows * DEPTH; i++) {
         const int offset = canonical_offset(form, span, i / DEPTH, i % DEPTH, leading, stride);
-        number_store(BF16, image, offset / 2, values[i / DEPTH][i % DEPTH] = random_between(-9, 9));
+        const int value = random_between(-9, 9);
+        values[i / DEPTH][i % DEPTH] = value;
+        number_store(BF16, image, offset / 2, value);
     }
     const uint64_t mode = span == 128 ? 1 : span == 64 ? 2 : span == 32 ? 3 : 0;
     return (laid_out_operand){form, to_device(image, IMAGE_BYTES),

@@ -3,7 +3,7 @@
 
 #include <cudaTypedefs.h>
 
-// The product's loads have four dimensions and its stores two.
+// The loads here have four dimensions, and the stores two.
 static moe_status map_of(boxed_matrix m, cuuint32_t rank, CUtensorMap *map) {
     PFN_cuTensorMapEncodeTiled_v12000 encode = nullptr;
 #if CUDART_VERSION >= 13000
@@ -32,13 +32,12 @@ static __global__ void move_box_kernel(const __grid_constant__ CUtensorMap from,
     init_for_block(full, 1);
     if (elect_one()) {
         mbarrier_arrive_expect_tx(full, bytes);
-        tma_load(box, from, {byte, row, 0, 0}, full);
+        load_box(box, from, byte, row, full);
     }
     mbarrier_wait(full, 0);
     for (int i = lane_index(); i < bytes; i += warp_size) as_shared[i] = box[i];
-    if (elect_one()) tma_store(to, {byte, row}, box);
-    tma_store_commit();
-    tma_store_wait<0>();
+    if (elect_one()) store_box(to, byte, row, box);
+    wait_for_stores();
 }
 
 moe_status move_box(boxed_matrix from, boxed_matrix to, int row, int byte, uint8_t *as_shared) {
@@ -59,8 +58,8 @@ static __global__ void product_kernel(const __grid_constant__ CUtensorMap a_map,
     if (threadIdx.x == 0) {
         mbarrier_arrive_expect_tx(full, sizeof a + sizeof b);
         for (int byte = 0; byte < PRODUCT_BYTES; byte += span) {
-            tma_load(a + byte * PRODUCT_ROWS, a_map, {byte, 0, 0, 0}, full);
-            tma_load(b + byte * PRODUCT_COLUMNS, b_map, {byte, 0, 0, 0}, full);
+            load_box(a + byte * PRODUCT_ROWS, a_map, byte, 0, full);
+            load_box(b + byte * PRODUCT_COLUMNS, b_map, byte, 0, full);
         }
     }
     mbarrier_wait(full, 0);
@@ -182,7 +181,7 @@ static __global__ void relay_kernel(const uint32_t *from, uint32_t *to) {
     if (t != 0) return;
     asm volatile("mbarrier.inval.b64 [%0];" : : "l"(&barrier) : "memory");
     store_range(to, reversed, sizeof reversed);
-    tma_store_wait<0>();
+    wait_for_stores();
 }
 
 moe_status relay_in_reverse(const uint32_t *from, uint32_t *to) {

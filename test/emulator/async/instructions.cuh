@@ -21,6 +21,24 @@ MOE_DEVICE void store_range(void *to, const void *from, int bytes) {
                  : "memory");
 }
 
+MOE_DEVICE void load_box(void *to, const CUtensorMap &map, int byte, int row, mbarrier &barrier) {
+    asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                 " [%0], [%1, {%2, %3, %4, %4}], [%5];"
+                 :
+                 : "r"(shared_address(to)), "l"(&map), "r"(byte), "r"(row), "r"(0), "r"(shared_address(&barrier))
+                 : "memory");
+}
+
+MOE_DEVICE void store_box(const CUtensorMap &map, int byte, int row, const void *from) {
+    asm volatile(
+        "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3]; cp.async.bulk.commit_group;"
+        :
+        : "l"(&map), "r"(byte), "r"(row), "r"(shared_address(from))
+        : "memory");
+}
+
+MOE_DEVICE void wait_for_stores() { asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory"); }
+
 // With no swizzle, 8 rows of 16 bytes lie together and a row's next 16 are `leading` bytes on.
 MOE_DEVICE uint64_t describe(const void *start, int span, int leading) {
     const uint64_t mode = span == 128 ? 1 : span == 64 ? 2 : span == 32 ? 3 : 0;

@@ -80,7 +80,7 @@ MOE_DEVICE void store(pipeline_memory &m, float result, float *out, async_fault 
     if (threadIdx.x != 0) return;
     store_range(out, m.results, sizeof m.results);
     if (planted == source_overwritten_before_wait) m.results[5] = 1;
-    if (planted != store_never_waited_for) tma_store_wait<0>();
+    if (planted != store_never_waited_for) wait_for_stores();
 }
 
 // The second group only hands over registers.
