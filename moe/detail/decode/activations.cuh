@@ -57,7 +57,7 @@ MOE_DEVICE void store_activation(const job &j, int kind, int slot, int column, f
     row[position_of<Weight>(column)] = from_f32<operand<Weight>>(value);
     if (column + 8 < m.k) return;
 #pragma unroll 1
-    for (int k = column + 8; k < m.steps.value * step_blocks<Weight> * block_elements; k += 8)
+    for (int k = column + 8; k < m.steps.value * step_chunks<Weight> * chunk_elements; k += 8)
         row[position_of<Weight>(k)] = from_f32<operand<Weight>>(0);
 }
 

@@ -9,12 +9,12 @@
 
 namespace moe_detail::decode {
 
-// Block b fetches what is read once of entry b, and would otherwise hold up the end of a unit.
+// The entries' biases and global scales, shared out among the blocks. A miss would hold up a whole team.
 template <typename T>
 MOE_DEVICE void prefetch_extras(const job &j) {
     constexpr int per_line = 128 / sizeof(T);
 #pragma unroll 1
-    for (int i = int(blockIdx.x); i < 2 * (entry_count()); i += int(gridDim.x)) {
+    for (int i = int(blockIdx.x); i < 2 * entry_count(); i += int(gridDim.x)) {
         const weight_matrix &w = j.matrices[matrix_index(i % 2, kind_of_entry(i / 2))].w;
         const int expert = entries()[i / 2].expert, rows = w.halves * w.columns;
         if (w.global_scales && fresh_thread() == 0) prefetch_to_l2(w.global_scales + expert * w.halves);

@@ -5,7 +5,7 @@
 //     unit     16 rows of weights, which a team of warps multiplies and finishes. In up they are one entry's; in down
 //              they are the same 16 outputs of every entry, so the unit holds every term of its sums
 //     step     128 bytes of each of those rows. A team's members take a unit's steps in turn
-//     block    32 elements of K
+//     chunk    32 elements of K
 #pragma once
 
 #include "../experts/formats.cuh"
@@ -18,10 +18,10 @@ namespace moe_detail::decode {
 constexpr int most_warps = 16, stages = 2; // 64 KB of weights in flight
 constexpr int unit_rows = 16, step_bytes = 128, step_vectors = step_bytes / vector_bytes;
 constexpr int tile_bytes = unit_rows * step_bytes;
-constexpr int block_elements = 32, block_bytes = 2 * block_elements; // of an operand
+constexpr int chunk_elements = 32;
 
 template <typename Weight>
-constexpr int step_blocks = step_bytes * 8 / format<Weight>::bits / block_elements;
+constexpr int step_chunks = step_bytes * 8 / format<Weight>::bits / chunk_elements;
 
 enum : int { up, down };       // phases
 enum : int { routed, shared }; // kinds of expert

@@ -16,7 +16,7 @@ namespace moe_detail::decode {
 template <typename Weight, typename Refill>
 MOE_DEVICE void mainloop(const job &j, const stream &s, run r, int team_size, int &position, Refill refill,
                          float (&accum)[4]) {
-    constexpr int step_elements = step_blocks<Weight> * block_elements, factor_bytes = sizeof(entry::factors);
+    constexpr int step_elements = step_chunks<Weight> * chunk_elements, factor_bytes = sizeof(entry::factors);
     if (position < r.steps) {
         const matrix &m = j.matrices[r.matrix];
         const bool is_down = phase_of(r.matrix) == down;
@@ -26,7 +26,7 @@ MOE_DEVICE void mainloop(const job &j, const stream &s, run r, int team_size, in
         // Down has factors for each entry. Up, whose runs have one entry, has them for each slice of 1, 2 or 4 steps.
         const auto *first_factors =
             reinterpret_cast<const char *>((is_down ? first.factors : token_factors(j, m)) + lane_token(0));
-        const int slice_shift = is_down ? 31 : format<Weight>::bits / 8;
+        const int slice_shift = pinned(is_down ? 31 : format<Weight>::bits / 8);
         pin(rows), pin(first_factors), pin(first_row), pin(r.steps), pin(team_size);
 #pragma unroll 1
         do {
@@ -41,8 +41,8 @@ MOE_DEVICE void mainloop(const job &j, const stream &s, run r, int team_size, in
             // A column without a slot is passed over, not multiplied by zero: it may hold another token's NaN.
 #pragma unroll
             for (int i = 0; i < 4; i++) {
-                const float factor = i % 2 ? factors.y : factors.x, sum = multiply_add(sums[i], factor, accum[i]);
-                accum[i] = __float_as_uint(factor) == no_slot ? accum[i] : sum;
+                const float factor = i % 2 ? factors.y : factors.x;
+                if (__float_as_uint(factor) != no_slot) accum[i] = multiply_add(sums[i], factor, accum[i]);
             }
             refill();
         } while ((position += team_size) < r.steps);

@@ -25,7 +25,7 @@ static inline matrix matrix_of(const moe_expert_weights &weights, int columns, i
 
     const int group = moe_group_of(&weights, k), half_step = step_bytes * 4 / bits;
     const bool whole_rows = w.groups == 1 && (format == MOE_FORMAT_FP8 || moe_format_is_integer(format));
-    const int lane_groups = whole_rows || group % half_step == 0 ? 1 : half_step / moe_min(group, block_elements);
+    const int lane_groups = whole_rows || group % half_step == 0 ? 1 : half_step / moe_min(group, chunk_elements);
     m.extras = w.zeros ? w.zeros : w.shifts;
     m.extra_bytes = w.zeros ? 4 : w.shifts ? w.scale_bytes : 0;
     m.expert_scale_bytes = uint32_t(w.scale_rows) * w.groups * w.scale_bytes;
@@ -117,9 +117,10 @@ static inline int choose_team_bits(grid_shape grid, int64_t units, int64_t steps
 
 // Under balanced routing.
 static inline int64_t expected_entries(const moe_gating_params &p) {
-    float unvisited = 1;
-    for (int token = 0; token < p.tokens; token++) unvisited *= 1 - float(moe_min(p.top_k, p.experts)) / p.experts;
-    return moe_max(int64_t((1 - unvisited) * moe_gating_local_experts(&p) + 0.5F), 1) + p.shared_experts;
+    constexpr int64_t all = 1 << 20;
+    int64_t unvisited = all;
+    for (int token = 0; token < p.tokens; token++) unvisited -= unvisited * moe_min(p.top_k, p.experts) / p.experts;
+    return moe_max(((all - unvisited) * moe_gating_local_experts(&p) + all / 2) / all, 1) + p.shared_experts;
 }
 
 template <typename T, typename Weight, typename SharedWeight, typename Routing>

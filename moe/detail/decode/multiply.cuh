@@ -26,7 +26,7 @@ MOE_DEVICE void load_codes(const stream &s, int half_step, half_step_codes &word
 // Once the first half step's codes are in registers, the decoded scales take their place.
 constexpr int posted_scales = 0, posted_terms = 2 * quarter_bytes;
 
-// What format<Weight>::to_f16 needs beside the codes, by row and block.
+// What format<Weight>::to_f16 needs beside the codes, by row and chunk.
 template <typename Weight>
 MOE_DEVICE void read_terms(const char *stage, int half_step, uint32_t (&terms)[2][lane_scales<Weight>]) {
     if constexpr (is_integer<Weight>) read_posted(stage + posted_terms, half_step, terms);
@@ -46,7 +46,7 @@ MOE_DEVICE void read_terms(const char *stage, int half_step, uint32_t (&terms)[2
 }
 
 template <typename Weight>
-MOE_DEVICE void multiply_block(const weight_matrix &w, const half_step_codes &words, int block,
+MOE_DEVICE void multiply_chunk(const weight_matrix &w, const half_step_codes &words, int chunk,
                                const uint32_t (&terms)[2][lane_scales<Weight>], uint4 b, float (&sums)[4]) {
     constexpr int pairs_in_word = 16 / format<Weight>::bits;
 #pragma unroll
@@ -54,10 +54,10 @@ MOE_DEVICE void multiply_block(const weight_matrix &w, const half_step_codes &wo
         uint32_t a[4];
 #pragma unroll
         for (int i = 0; i < 4; i++) {
-            const int pair = 4 * block + 2 * half + i / 2;
+            const int pair = 4 * chunk + 2 * half + i / 2;
             a[i] = words[pair / pairs_in_word][i % 2];
             if constexpr (pairs_in_word > 1)
-                a[i] = format<Weight>::to_f16(w, a[i], pair % pairs_in_word, terms[i % 2][block % lane_scales<Weight>]);
+                a[i] = format<Weight>::to_f16(w, a[i], pair % pairs_in_word, terms[i % 2][chunk % lane_scales<Weight>]);
         }
         mma_sync<operand<Weight>>(sums, a, half ? b.z : b.x, half ? b.w : b.y);
     }
@@ -65,15 +65,15 @@ MOE_DEVICE void multiply_block(const weight_matrix &w, const half_step_codes &wo
 
 // Leaves `unscaled` at zero.
 template <int N>
-MOE_DEVICE void add_scaled(const uint32_t (&scales)[2][N], int block, float (&unscaled)[4], float (&sums)[4]) {
+MOE_DEVICE void add_scaled(const uint32_t (&scales)[2][N], int chunk, float (&unscaled)[4], float (&sums)[4]) {
 #pragma unroll
     for (int i = 0; i < 4; i++) {
-        sums[i] = multiply_add(unscaled[i], __uint_as_float(scales[i / 2][block % N]), sums[i]);
+        sums[i] = multiply_add(unscaled[i], __uint_as_float(scales[i / 2][chunk % N]), sums[i]);
         unscaled[i] = 0;
     }
 }
 
-// A shift adds the same to each weight of a block, so it meets the sum of the block's operand.
+// A shift adds the same to each weight of a chunk, so it meets the sum of the chunk's operand.
 template <typename Weight>
 MOE_DEVICE void add_shifts(const matrix &m, const copied_scales<Weight> &copied, char *stage, const uint4 *vectors,
                            float (&sums)[4]) {
@@ -85,11 +85,11 @@ MOE_DEVICE void add_shifts(const matrix &m, const copied_scales<Weight> &copied,
     __syncwarp();
     float totals[4] = {};
 #pragma unroll 1
-    for (int block = 0; block < 2 * count; block++) {
+    for (int chunk = 0; chunk < 2 * count; chunk++) {
         const uint32_t *posted =
-            reinterpret_cast<const uint32_t *>(stage + posted_scales) + poster(0, 0) * count + block;
+            reinterpret_cast<const uint32_t *>(stage + posted_scales) + poster(0, 0) * count + chunk;
         const uint32_t shifts[2][1] = {{posted[0]}, {posted[2 * count]}};
-        const uint4 b = vectors[4 * block];
+        const uint4 b = vectors[4 * chunk];
         mma_sync<__half>(totals, ones, b.x, b.y);
         mma_sync<__half>(totals, ones, b.z, b.w);
         add_scaled(shifts, 0, totals, sums);
@@ -127,11 +127,11 @@ MOE_DEVICE void post_scales(const matrix &m, const copied_scales<Weight> &copied
 // `sums` start at zero, and lack the format's f16_gain.
 template <typename Weight>
 MOE_DEVICE void multiply_step(const matrix &m, const stream &s, int step, const uint4 *vectors, float (&sums)[4]) {
-    constexpr bool scales_blocks = is_mxfp4<Weight> || is_integer<Weight>;
-    constexpr int blocks = step_blocks<Weight>, early_blocks = blocks < 4 ? blocks : 4;
-    uint4 b[blocks];
+    constexpr bool scales_chunks = is_mxfp4<Weight> || is_integer<Weight>;
+    constexpr int chunks = step_chunks<Weight>, early_chunks = chunks < 4 ? chunks : 4;
+    uint4 b[chunks];
 #pragma unroll
-    for (int block = 0; block < early_blocks; block++) b[block] = vectors[4 * block];
+    for (int chunk = 0; chunk < early_chunks; chunk++) b[chunk] = vectors[4 * chunk];
     cp_async_wait<stages - 1>();
     __syncwarp();
 
@@ -149,13 +149,13 @@ MOE_DEVICE void multiply_step(const matrix &m, const stream &s, int step, const 
         if constexpr (format<Weight>::bits < 16)
             if (half_step == 0) post_scales(m, copied, stage, vectors, sums);
         read_terms<Weight>(stage, half_step, terms);
-        if constexpr (scales_blocks) read_posted(stage + posted_scales, half_step, scales);
+        if constexpr (scales_chunks) read_posted(stage + posted_scales, half_step, scales);
 #pragma unroll
-        for (int i = 0; i < blocks / 2; i++) {
-            const int block = half_step * blocks / 2 + i, later = block + early_blocks;
-            multiply_block<Weight>(m.w, words, i, terms, b[block], scales_blocks || is_fp8<Weight> ? unscaled : sums);
-            if (later < blocks) b[later % blocks] = vectors[4 * later];
-            if constexpr (scales_blocks) add_scaled(scales, i, unscaled, sums);
+        for (int i = 0; i < chunks / 2; i++) {
+            const int chunk = half_step * chunks / 2 + i, later = chunk + early_chunks;
+            multiply_chunk<Weight>(m.w, words, i, terms, b[chunk], scales_chunks || is_fp8<Weight> ? unscaled : sums);
+            if (later < chunks) b[later % chunks] = vectors[4 * later];
+            if constexpr (scales_chunks) add_scaled(scales, i, unscaled, sums);
         }
     }
     if constexpr (is_fp8<Weight>) {

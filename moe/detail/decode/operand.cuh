@@ -1,5 +1,5 @@
 // The rows that weights multiply, as the MMA wants them. Weights are read as they lie, so it is these rows whose K is
-// reordered, within each block. They are padded with zeros to a whole step.
+// reordered, within each chunk. They are padded with zeros to a whole step.
 //
 // Narrow codes are cheapest to widen to f16, so their operand is f16 whatever the tokens are. Powers of two keep it in
 // range, and the f32 sums are multiplied by their inverses.
@@ -14,9 +14,9 @@ namespace moe_detail::decode {
 template <typename Weight>
 using operand = std::conditional_t<format<Weight>::bits == 16, Weight, __half>;
 
-// Lane c of a quad gets word c of each vector of weights from ldmatrix, and loads vector c of a block of the operand:
+// Lane c of a quad gets word c of each vector of weights from ldmatrix, and loads vector c of a chunk of the operand:
 //
-//     16 bits   a block is four vectors     2c, 2c + 1, and the same from 8, 16 and 24 on
+//     16 bits   a chunk is four vectors     2c, 2c + 1, and the same from 8, 16 and 24 on
 //      8 bits   two                         4c to 4c + 3, and the same from 16 on
 //      4 bits   one                         8c + 0, 4, 1, 5, 2, 6, 3, 7, as codes are widened in pairs four apart
 template <typename Weight>

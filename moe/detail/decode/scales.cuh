@@ -19,9 +19,9 @@ constexpr bool is_nvfp4 = format<Weight>::id == MOE_FORMAT_NVFP4;
 template <typename Weight>
 constexpr bool is_integer = format<Weight>::id == MOE_FORMAT_INT4 || format<Weight>::id == MOE_FORMAT_INT8;
 
-// A lane has a scale for each of its blocks, where NVFP4's pair counts as one. In FP8 one serves the whole step.
+// A lane has a scale for each of its chunks, where NVFP4's pair counts as one. In FP8 one serves the whole step.
 template <typename Weight>
-constexpr int lane_scales = is_fp8<Weight> ? 1 : step_blocks<Weight> / 2;
+constexpr int lane_scales = is_fp8<Weight> ? 1 : step_chunks<Weight> / 2;
 
 MOE_DEVICE int scales_bottom_row() { return fresh_lane() / 2 % 2; }
 
