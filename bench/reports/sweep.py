@@ -5,7 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 
 CONSTANT = re.compile(r"Sweep:([\w ]+?) *(?:\*/)?\n#ifndef (MOE_TUNE_([A-Z]+)_\w+)\n#define \w+ (\w+)")
-CASES = "--model qwen3-30b,deepseek-v3-shard --tokens 1,8,16,32,64,512,4096,16384 --routing balanced"
+CASES = "--model qwen3-30b,deepseek-v3-shard --tokens 1,16,64,128,256,512,4096,8192,16384 --routing balanced"
 
 
 def runs(headers: Path) -> list[str]:

@@ -12,7 +12,7 @@ static bool on_tiles;
 #define ON_BOTH_KERNELS(name)                                                                                          \
     static void name(void);                                                                                            \
     Test(codes, name##_on_tiles) { on_tiles = true, name(); }                                                          \
-    Test(codes, name##_with_split_k) { name(); }                                                                       \
+    Test(codes, name##_with_split_k) { on_tiles = false, name(); }                                                     \
     static void name(void)
 
 typedef struct code_table {
