@@ -29,7 +29,10 @@ def map_projections(experts: Experts, change: Callable[[Weights, GateLayout], We
 
 
 def half_type(*candidates: Weights | None) -> str:
-    return str(next((tensor.dtype for tensor in candidates if isinstance(tensor, Tensor)), torch.bfloat16))
+    dtype = next((tensor.dtype for tensor in candidates if isinstance(tensor, Tensor)), torch.bfloat16)
+    if dtype not in (torch.bfloat16, torch.float16):
+        raise TypeError(f"experts has tensors of {dtype}; they must be torch.bfloat16 or torch.float16")
+    return str(dtype)
 
 
 @torch.no_grad()

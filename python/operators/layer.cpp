@@ -21,6 +21,7 @@ static void read_layer(call &c, const tensor &x, moe_layer_params &p, const tens
     g.tokens = x.rows();
     g.first_expert = first.value_or(0);
     g.shared_experts = c.next_int(), g.shared_weight = c.next_float();
+    if (e.count == 0) raise_value_error("down has no experts");
     if (g.shared_experts < 0 || g.shared_experts >= e.count)
         raise_value_error("shared_experts must be from 0 to one less than the number of experts in down");
     g.local_experts = e.count - g.shared_experts;

@@ -37,6 +37,14 @@ def test_each_format(format, options, bound):
         expect_close(moe_torch.layer(x, logits, ROUTING, experts), reference.layer(x, logits, ROUTING, experts), 3)
 
 
+def test_a_batch_of_fp8_tokens():
+    """From sm_89 on the tokens and activations are rounded to FP8 too, each by up to a sixteenth."""
+    experts = moe_torch.quantize(random_experts(3, 128, 128), "fp8_block")
+    x, logits = torch.randn(20, 128).bfloat16(), torch.randn(20, 3)
+    got, want = moe_torch.layer(x, logits, ROUTING, experts), reference.layer(x, logits, ROUTING, experts)
+    assert ((got - want).norm(dim=-1) < want.norm(dim=-1) / 16).all()
+
+
 def test_a_16_bit_shared_expert_beside_quantised_ones():
     experts = replace(moe_torch.quantize(random_experts(3), "int4", 32), shared=random_shared())
     x, logits = torch.randn(4, 64).bfloat16(), torch.randn(4, 3)
@@ -107,6 +115,8 @@ def test_rows(dtype, largest, group):
 
 
 def test_bad_weights_are_named():
+    with pytest.raises(TypeError, match=r"experts has tensors of torch\.float32"):
+        moe_torch.quantize(random_experts(dtype=torch.float32), "int4")
     experts = moe_torch.quantize(random_experts(3), "int4", 32, zero_points=True)
     wrong = {
         "up_scales has the shape": {"scales": experts.up.scales.mT},

@@ -155,6 +155,7 @@ def test_bad_options_are_named(trains):
         "residual has the shape": {"residual": x[0]},
         "finished has the shape": {"finished": torch.ones(4, dtype=torch.bool)},
         "live_tokens is torch.float32": {"live_tokens": torch.ones(1)},
+        "down has no experts": {"experts": random_experts(0, first_expert=0)},
         "capacity": {"capacity": -1},
         "first_expert": {"experts": replace(experts, first_expert=-1)},
         "expert_map is torch.float32": {"experts": replace(experts, expert_map=torch.zeros(6))},

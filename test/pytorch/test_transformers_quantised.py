@@ -73,7 +73,7 @@ def expanded(format, folder):
 def test_a_checkpoint_runs_as_it_is_stored(format, tmp_path, monkeypatch):
     save(format, tmp_path)
     want = expanded(format, tmp_path)
-    # With no GPU of sm_89 or newer, Transformers would expand FP8.
+    # As on a GPU of sm_89 or newer.
     monkeypatch.setattr(FineGrainedFP8HfQuantizer, "validate_environment", lambda *_, **__: None)
     model, info = AutoModelForCausalLM.from_pretrained(tmp_path, experts_implementation="moe", output_loading_info=True)
     assert not info["missing_keys"] and not info["unexpected_keys"]
@@ -96,3 +96,32 @@ def test_a_checkpoint_runs_as_it_is_stored(format, tmp_path, monkeypatch):
     assert all(
         torch.equal(before[key].flatten().view(torch.uint8), after[key].flatten().view(torch.uint8)) for key in before
     )
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="it needs a machine where Transformers expands FP8")
+@torch.no_grad()
+def test_fp8_experts_stay_as_stored_while_the_rest_is_expanded(tmp_path):
+    save_random_checkpoint(random_model("qwen3_moe", 2, hidden=128, intermediate=128).bfloat16(), "fp8_block", tmp_path)
+    tensors, name = load_file(tmp_path / "model.safetensors"), "model.layers.0.self_attn.v_proj.weight"
+    tensors |= {name: (8 * tensors[name]).to(torch.float8_e4m3fn), f"{name}_scale_inv": torch.full([1, 1], 1 / 8)}
+    save_file(tensors, tmp_path / "model.safetensors")
+    ours, stock = (AutoModelForCausalLM.from_pretrained(tmp_path, experts_implementation=i) for i in ("moe", "eager"))
+    assert [model.model.layers[1].mlp.experts.down_proj.element_size() for model in (ours, stock)] == [1, 2]
+    tokens = torch.randint(256, (1, 3))
+    reference.expect_close(ours(tokens).logits, stock(tokens).logits, 8)
+    with pytest.raises(ValueError, match="not serializable"):
+        ours.save_pretrained(tmp_path / "again")
+
+
+@pytest.mark.parametrize("family", ["deepseek_v3", "qwen2_moe"])
+@torch.no_grad()
+def test_a_16_bit_shared_expert_joins_the_fused_blocks_sum(family, tmp_path):
+    save_random_checkpoint(random_model(family, 2, hidden=128, intermediate=128).bfloat16(), "int4", tmp_path)
+    config = json.loads((tmp_path / "config.json").read_text())
+    config["quantization_config"] |= CHECKPOINTS["int4"][1] | {"ignore": ["re:.*shared_expert.*"]}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    model = AutoModelForCausalLM.from_pretrained(tmp_path, experts_implementation="moe").to(moe_torch.device())
+    block, x = model.model.layers[0].mlp, torch.randn(1, 2, 128, device=moe_torch.device()).bfloat16()
+    want = block(x)
+    fuse_blocks(model)
+    reference.expect_close(block(x), want, 4)

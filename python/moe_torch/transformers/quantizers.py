@@ -1,8 +1,9 @@
-"""Loads MXFP4 and compressed-tensors experts as they are stored, where Transformers would repack or expand them.
+"""Loads quantised experts as they are stored, where Transformers would repack or expand them.
 
 With any other experts implementation, these quantizers do just what Transformers' own do.
 """
 
+import copy
 import re
 from collections import defaultdict
 from typing import Any
@@ -12,10 +13,13 @@ from safetensors import safe_open
 from torch import Tensor, nn
 from transformers import PreTrainedConfig, PreTrainedModel
 from transformers.integrations.compressed_tensors import get_experts_scheme
+from transformers.integrations.finegrained_fp8 import replace_with_fp8_linear
 from transformers.quantizers.auto import AUTO_QUANTIZER_MAPPING
 from transformers.quantizers.base import HfQuantizer
 from transformers.quantizers.quantizer_compressed_tensors import CompressedTensorsHfQuantizer
+from transformers.quantizers.quantizer_finegrained_fp8 import FineGrainedFP8HfQuantizer
 from transformers.quantizers.quantizer_mxfp4 import Mxfp4HfQuantizer
+from transformers.quantizers.quantizers_utils import should_convert_module
 
 from ..settings import FP8_BLOCK, Format
 from .families import UnsupportedModelError
@@ -30,6 +34,46 @@ def declare(module: nn.Module, name: str, tensors: dict[str, Tensor]) -> None:
     for suffix, tensor in tensors.items():
         module.register_parameter(name + suffix, nn.Parameter(tensor, requires_grad=False))
     module._is_hf_initialized = True
+
+
+class Fp8Quantizer(FineGrainedFP8HfQuantizer):
+    """With no GPU of sm_89 or newer, Transformers expands the whole model. This leaves the experts out of that."""
+
+    keeps_experts = must_expand = False
+
+    def validate_environment(self, *arguments: Any, **options: Any) -> None:
+        asked = self.quantization_config.dequantize
+        super().validate_environment(*arguments, **options)
+        self.must_expand = self.quantization_config.dequantize and not asked
+
+    def _process_model_before_weight_loading(self, model: PreTrainedModel, **options: Any) -> None:
+        super()._process_model_before_weight_loading(model, **options)
+        if not self.must_expand or model.config._experts_implementation != "moe":
+            return
+        as_stored = copy.copy(self.quantization_config)
+        as_stored.dequantize = False
+        for path, module in experts_modules(model).items():
+            if should_convert_module(path, self.modules_to_not_convert):
+                alone = nn.ModuleDict({"block": nn.ModuleDict({"experts": module})})
+                alone.config = model.config
+                model.set_submodule(path, replace_with_fp8_linear(alone, None, as_stored, True).block.experts)
+                self.keeps_experts = True
+
+    def update_weight_conversions(self, conversions: list[Any]) -> list[Any]:
+        def stacks_experts(conversion: Any) -> bool:
+            return hasattr(conversion, "operations") and all("experts" in name for name in conversion.source_patterns)
+
+        kept = list(filter(stacks_experts, conversions)) if self.keeps_experts else []
+        return kept + super().update_weight_conversions([c for c in conversions if all(c is not k for k in kept)])
+
+    def postprocess_model(self, model: PreTrainedModel, **options: Any) -> Any:
+        if self.keeps_experts:
+            self.quantization_config.dequantize = False  # or the model would pass for a 16-bit one
+        return super().postprocess_model(model, **options)
+
+    def is_serializable(self) -> bool:
+        """No config describes the mixture."""
+        return not self.keeps_experts
 
 
 class Mxfp4Quantizer(Mxfp4HfQuantizer):
@@ -124,5 +168,6 @@ class CompressedTensorsQuantizer(CompressedTensorsHfQuantizer):
 
 
 def register() -> None:
+    AUTO_QUANTIZER_MAPPING["fp8"] = Fp8Quantizer
     AUTO_QUANTIZER_MAPPING["mxfp4"] = Mxfp4Quantizer
     AUTO_QUANTIZER_MAPPING["compressed-tensors"] = CompressedTensorsQuantizer
