@@ -20,7 +20,7 @@ Test(launches, a_warp_takes_a_token_until_tokens_are_many) {
         int tokens, experts;
         const char *kernel;
         int blocks;
-    } shapes[] = {{1, 1024, "registers", 1},  {1, 1028, "general", 1},      {1, 126, "general", 1},
+    } shapes[] = {{1, 1024, "registers", 1},  {1, 1028, "general", 1},      {1, 126, "registers", 1},
                   {128, 8, "registers", 128}, {8192, 8, "registers", 2048}, {MANY_TOKENS, 8, "registers", 513}};
     for (int i = 0; i < COUNT(shapes); i++) {
         const gating_case c = softmax_router(BF16, shapes[i].tokens, shapes[i].experts);

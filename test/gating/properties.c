@@ -66,6 +66,18 @@ UNDER_SEVERAL_SCHEDULES(fused_kernels_get_the_same_bits_in_registers_and_on_the_
     }
 }
 
+/* Repeats the case's rows until narrow teams take them. */
+static gating_case with_many_tokens(const gating_case *c) {
+    gating_case many = *c;
+    const size_t row_bytes = rows_bytes(c->types.logit, 1, 0, c->p.experts);
+    char *logits = host_zeros(MANY_TOKENS * row_bytes);
+    for (int t = 0; t < MANY_TOKENS; t++)
+        memcpy(logits + t * row_bytes, (const char *)c->p.logits + t % c->p.tokens * row_bytes, row_bytes);
+    many.p.tokens = MANY_TOKENS, many.p.logits = logits;
+    if (c->p.finished) many.p.finished = memcpy(host_zeros(MANY_TOKENS), c->p.finished, c->p.tokens);
+    return many;
+}
+
 Test(properties, narrow_teams_give_the_bits_of_whole_warps) {
     enum { FEW = 300 };
     const struct {
@@ -82,16 +94,41 @@ Test(properties, narrow_teams_give_the_bits_of_whole_warps) {
         const gating_result few = run_case(&c);
         expect_reference(&c, few);
 
-        gating_case many = c;
-        const size_t row_bytes = rows_bytes(c.types.logit, 1, 0, c.p.experts);
-        char *logits = host_zeros(MANY_TOKENS * row_bytes);
-        for (int t = 0; t < MANY_TOKENS; t++)
-            memcpy(logits + t * row_bytes, (const char *)c.p.logits + t % FEW * row_bytes, row_bytes);
-        many.p.tokens = MANY_TOKENS, many.p.logits = logits;
-        if (c.p.finished) many.p.finished = memcpy(host_zeros(MANY_TOKENS), c.p.finished, FEW);
+        const gating_case many = with_many_tokens(&c);
         const gating_result got = run_case(&many);
         expect_same_result(&c, got, few);
         if (c.p.experts <= 64) expect_reference(&many, got);
+        release_buffers();
+    }
+}
+
+/* Random options seldom leave a router plain. These reach every size of those kernels, full and not. */
+Test(properties, plain_routers_give_the_bits_of_the_general_path) {
+    const struct {
+        int experts, top_k, groups;
+        bool many;
+    } shapes[] = {{4, 1, 0, false},    {8, 2, 0, false},    {16, 2, 0, false},   {20, 2, 0, false},  {64, 8, 8, true},
+                  {128, 8, 0, false},  {160, 6, 8, false},  {256, 8, 8, true},   {256, 8, 0, false}, {288, 8, 8, false},
+                  {512, 22, 0, false}, {896, 16, 0, false}, {1024, 32, 8, false}};
+    for (int i = 0; i < 4 * COUNT(shapes); i++) {
+        random_seed(8000 + i);
+        const int experts = shapes[i / 4].experts;
+        gating_case c = {.types = plain_types(float_types[i % 3]),
+                         .p = {.tokens = 37, .experts = experts, .top_k = shapes[i / 4].top_k, .renormalize = true}};
+        c.p.score = (moe_score)(i % 4);
+        c.p.logits = hostile_rows(c.types.logit, c.p.tokens, 0, experts);
+        if (c.p.score >= MOE_SCORE_SIGMOID) {
+            c.p.select_bias = random_array(F32, experts, 1);
+            c.p.groups = shapes[i / 4].groups, c.p.top_groups = c.p.groups / 2, c.p.group_score = MOE_GROUP_TOP2;
+        }
+        const gating_result got = run_case(&c);
+        expect_reference(&c, got);
+        for (int general = experts > GATING_OTHER_BUILDS_EXPERTS; general <= 1; general++)
+            expect_fused(&c, (fused_gating){.warps = 2, .general = general, .publish = true}, got);
+        if (shapes[i / 4].many && i % 2 == 0) {
+            const gating_case many = with_many_tokens(&c);
+            expect_same_result(&c, run_case(&many), got);
+        }
         release_buffers();
     }
 }

@@ -101,8 +101,8 @@ template <typename Variant, typename Weight, typename Id, typename OnSlot>
 MOE_DEVICE void gate_in_registers(const job &given, int token, bool publish, OnSlot on_slot) {
     using Logit = typename Variant::logit;
     constexpr int lanes = Variant::lanes;
-    const job fixed = as_plain<Variant::vectors>(given);
-    const job &j = Variant::path == plain ? fixed : given;
+    const job fixed = as_plain<Variant::path, Variant::vectors, lanes>(given);
+    const job &j = Variant::is_plain ? fixed : given;
     const moe_gating_params &p = j.p;
     token_output<lanes, Weight, Id, OnSlot> out = {j, token, publish, on_slot};
     out.open();
@@ -115,7 +115,7 @@ MOE_DEVICE void gate_in_registers(const job &given, int token, bool publish, OnS
     else if (is_softmax(p.score) && !j.weighs_by_row)
         softmax.shift = shift_for<Logit>(lanes, chosen.logit);
     const float score = score_for_weight<Logit>(p.score, chosen.logit, softmax.shift);
-    const float denominator = denominator_of(j, Variant::few_slots, score, softmax);
+    const float denominator = denominator_of(j, Variant::most_slots, score, softmax);
 
     // Only lanes with a slot divide: a zero score could send the others down the division's slow path.
     const int slot = member_index(lanes);
@@ -158,6 +158,14 @@ MOE_DEVICE void gate_in_scratch(const job &j, int token, bool publish, void *sme
     __syncwarp(); // the scratch is free for the next token
 }
 
+template <typename Variant, typename Weight, typename Id, typename OnSlot>
+MOE_DEVICE void gate_plainly(const job &j, int token, bool publish, OnSlot on_slot) {
+    using smaller = typename Variant::smaller;
+    if constexpr (!is_same<smaller, Variant>)
+        if (j.vectors <= smaller::vectors) return gate_plainly<smaller, Weight, Id>(j, token, publish, on_slot);
+    gate_in_registers<Variant, Weight, Id>(j, token, publish, on_slot);
+}
+
 // A whole warp gates one token, with every option and no block-wide barrier. `smem` is this warp's own j.scratch_bytes,
 // aligned to 16; calls that fit registers need none. The logits are read with plain loads.
 //
@@ -166,13 +174,15 @@ MOE_DEVICE void gate_in_scratch(const job &j, int token, bool publish, void *sme
 template <typename Logit, int MaxExperts, typename Weight, typename Id, typename OnSlot>
 MOE_DEVICE void gate_token(const job &j, int token, bool publish, void *smem, OnSlot on_slot) {
     constexpr int vectors = vectors_for<MaxExperts>;
-    if (j.path == plain && (vectors == 1 || j.vectors == 1))
-        return gate_in_registers<variant<Logit, plain, 1>, Weight, Id>(j, token, publish, on_slot);
-    if (vectors > 1 && j.path == plain)
-        return gate_in_registers<variant<Logit, plain, 2>, Weight, Id>(j, token, publish, on_slot);
-    if (sizeof(Logit) == 2 && j.path == by_tagged_keys)
+    // All of these are inlined in the caller, so one that serves any number of experts has only the small plain sizes.
+    constexpr int most_plain = vectors < most_vectors ? vectors : usual_vectors;
+    if (j.path == plain && j.vectors <= most_plain)
+        return gate_plainly<variant<Logit, plain, most_plain>, Weight, Id>(j, token, publish, on_slot);
+    if (j.path == plain_biased && j.vectors <= most_plain)
+        return gate_plainly<variant<Logit, plain_biased, most_plain>, Weight, Id>(j, token, publish, on_slot);
+    if (sizeof(Logit) == 2 && (j.path == plain || j.path == by_tagged_keys))
         return gate_in_registers<variant<Logit, by_tagged_keys, vectors>, Weight, Id>(j, token, publish, on_slot);
-    if (j.path == by_full_keys)
+    if (j.path != in_scratch)
         return gate_in_registers<variant<Logit, by_full_keys, vectors>, Weight, Id>(j, token, publish, on_slot);
     gate_in_scratch<Logit, Weight, Id>(j, token, publish, smem, on_slot);
 }

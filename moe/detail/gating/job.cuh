@@ -6,13 +6,15 @@
 namespace moe_detail::gating {
 
 constexpr int most_vectors = 8; // in a lane's registers, so that a warp holds 1024 experts
-constexpr int usual_top_k = 8;
+constexpr int usual_top_k = 8, usual_groups = 8, usual_vectors = 2;
 
+// All but the last are in registers. The plain ones have most choices fixed at compile time: see as_plain.
 enum selection : int {
-    plain,          // in registers, with most choices fixed at compile time: see as_plain
-    by_tagged_keys, // in registers, for 16-bit logits that are ranked as they are
-    by_full_keys,   // in registers
-    in_scratch,     // any call
+    plain,          // a softmax that only the winners enter
+    plain_biased,   // a sigmoid or a softplus with a selection bias, and perhaps groups
+    by_tagged_keys, // for 16-bit logits that are ranked as they are
+    by_full_keys,
+    in_scratch, // any call
 };
 
 struct job {
@@ -23,6 +25,7 @@ struct job {
     int group_bits;    // in registers, 2^group_bits lanes hold a group
     int skipped_id;    // what ids holds for a skipped slot
     int whole_vectors; // of the logits and both biases
+    int adjusts;       // soft_cap or logit_bias
     int needs_softmax; // of the whole row
     int weighs_by_row; // the weights, and not only the keys, need it
     int has_extras;    // live_tokens, finished, expert_map, shared_experts or dense outputs
@@ -56,8 +59,7 @@ static inline bool spread_over(int lanes, job &j) {
     const moe_gating_params &p = j.p;
     j.vectors = vectors_per_lane(p.experts, lanes);
     j.group_bits = ceil_log2(lanes) - ceil_log2(p.groups);
-    if (j.vectors > most_vectors || p.top_k > lanes || !j.whole_vectors) return false;
-    if (p.given_ids || p.soft_cap != 0 || p.logit_bias) return false;
+    if (j.vectors > most_vectors || p.top_k > lanes || p.given_ids) return false;
     return !j.group_size || (p.groups <= lanes && j.group_size % vector_size == 0 &&
                              vectors_per_lane(j.group_size, 1 << j.group_bits) <= j.vectors);
 }
@@ -69,17 +71,29 @@ static inline void move_to_scratch(job &j) {
     j.scratch_bytes = int(moe_round_up(j.p.experts, vector_size) + moe_round_up(list_words, vector_size)) * 4;
 }
 
-// The commonest router: a softmax that only the winners enter, with up to 256 experts and no option but a range.
-static inline bool is_plain(const job &j) {
-    return j.vectors <= 2 && j.p.top_k <= usual_top_k && is_softmax(j.p.score) && !j.needs_softmax &&
-           !j.p.select_bias && !j.group_size && !j.has_extras;
+// The two commonest routers are plain, if they have no option but a range.
+template <typename Logit>
+static selection path_in_registers(const job &j) {
+    const moe_gating_params &p = j.p;
+    if (j.adjusts || !j.whole_vectors) return by_full_keys;
+    const bool usual = (p.top_k <= usual_top_k || j.vectors > usual_vectors) && !j.needs_softmax && !j.has_extras;
+    if (usual && p.select_bias && !is_softmax(p.score) && (!j.group_size || p.groups == usual_groups))
+        return plain_biased;
+    if (p.select_bias || j.group_size) return by_full_keys;
+    if (usual && is_softmax(p.score)) return plain;
+    return sizeof(Logit) == 2 ? by_tagged_keys : by_full_keys;
 }
 
-// Tells the compiler what is_plain found, so that it drops every test of these fields.
-template <int Vectors>
+// Tells the compiler what path_in_registers found, so that it drops every test of these fields.
+template <selection Path, int Vectors, int Lanes>
 MOE_DEVICE job as_plain(job j) {
-    j.vectors = Vectors, j.p.score = MOE_SCORE_TOPK_SOFTMAX, j.p.select_bias = nullptr;
-    j.needs_softmax = j.weighs_by_row = j.group_size = j.has_extras = 0;
+    j.vectors = Vectors;
+    if (Path == plain)
+        j.p.score = MOE_SCORE_TOPK_SOFTMAX;
+    else if (j.p.score != MOE_SCORE_SIGMOID)
+        j.p.score = MOE_SCORE_SQRT_SOFTPLUS;
+    j.p.groups = usual_groups, j.group_bits = Lanes == warp_size ? 2 : 0; // which count only with a group_size
+    j.needs_softmax = j.weighs_by_row = j.has_extras = 0;
     return j;
 }
 
@@ -90,8 +104,10 @@ static job make_job(const moe_gating_params &params) {
     const moe_gating_params &p = j.p = with_defaults(params);
     j.group_size = moe_gating_is_grouped(&p) ? p.experts / p.groups : 0;
     j.skipped_id = p.skip_with_experts ? p.experts + p.shared_experts : -1;
-    j.whole_vectors = holds_whole_vectors<Logit>(p.logits, p.logits_stride, p.experts) &&
-                      holds_whole_vectors<float>(p.select_bias, 0, 0) && holds_whole_vectors<float>(p.logit_bias, 0, 0);
+    j.whole_vectors = holds_whole_vectors<Logit, vector_size>(p.logits, p.logits_stride, p.experts) &&
+                      holds_whole_vectors<float, vector_size>(p.select_bias, 0, 0) &&
+                      holds_whole_vectors<float, vector_size>(p.logit_bias, 0, 0);
+    j.adjusts = p.soft_cap != 0 || p.logit_bias;
     j.has_extras = p.live_tokens || p.finished || p.expert_map || p.shared_experts || p.mask || p.probabilities;
 
     // Renormalizing with no epsilon cancels the row's sum, and then only the winners are exponentiated.
@@ -102,11 +118,10 @@ static job make_job(const moe_gating_params &params) {
     j.weighs_by_row = p.score == MOE_SCORE_SOFTMAX && j.by_row > 0;
     j.needs_softmax = j.weighs_by_row || (p.score == MOE_SCORE_SOFTMAX && p.select_bias);
 
-    j.path = sizeof(Logit) == 2 && !p.select_bias && !j.group_size ? by_tagged_keys : by_full_keys;
-    if (!spread_over(warp_size, j))
+    if (spread_over(warp_size, j))
+        j.path = path_in_registers<Logit>(j);
+    else
         move_to_scratch(j);
-    else if (is_plain(j))
-        j.path = plain;
     return j;
 }
 

@@ -15,7 +15,7 @@
 namespace moe_detail::gating {
 
 constexpr int block_threads = 128;
-constexpr int narrow_lanes = usual_top_k;
+constexpr int narrow_lanes = usual_top_k, pair_lanes = 2;
 
 // Unsigned, as the last block's spare teams may pass 2^31.
 MOE_DEVICE unsigned token_of_team(int lanes) { return blockIdx.x * (blockDim.x / lanes) + threadIdx.x / lanes; }
@@ -93,31 +93,48 @@ static inline grid_shape grid_with_scratch(const job &j, int lanes) {
 
 // The shape alone decides, as the team's size fixes the order of a sum.
 static inline int backward_lanes(const moe_gating_params &p) {
-    return p.top_k <= narrow_lanes && vectors_per_lane(p.experts, narrow_lanes) <= most_vectors ? narrow_lanes
-                                                                                                : warp_size;
+    return 1 << ceil_log2(moe_min(moe_max(p.top_k, vectors_per_lane(p.experts, most_vectors)), warp_size));
+}
+
+using forward_kernel = void (*)(job);
+
+template <typename Variant, typename Weight, typename Id>
+static forward_kernel plain_kernel_for(const job &j) {
+    using smaller = typename Variant::smaller;
+    if constexpr (!is_same<smaller, Variant>)
+        if (j.vectors <= smaller::vectors) return plain_kernel_for<smaller, Weight, Id>(j);
+    return gating_registers_kernel<Variant, Weight, Id>;
 }
 
 template <typename Logit, int MaxExperts, int Lanes, typename Weight, typename Id>
-static moe_status launch_teams(const job &j, moe_launch launch) {
+static forward_kernel kernel_for(const job &j) {
     constexpr int vectors = vectors_for<MaxExperts, Lanes>;
-    constexpr selection unbiased = sizeof(Logit) == 2 ? by_tagged_keys : by_full_keys;
-    auto *kernel = gating_registers_kernel<variant<Logit, unbiased, vectors, Lanes>, Weight, Id>;
-    if (j.path == by_full_keys)
-        kernel = gating_registers_kernel<variant<Logit, by_full_keys, vectors, Lanes>, Weight, Id>;
+    if (j.path == plain) return plain_kernel_for<variant<Logit, plain, vectors, Lanes>, Weight, Id>(j);
+    using biased = variant<Logit, plain_biased, vectors, Lanes>;
     if constexpr (Lanes == warp_size)
-        if (j.path == plain)
-            kernel = j.vectors == 1 ? gating_registers_kernel<variant<Logit, plain, 1>, Weight, Id>
-                                    : gating_registers_kernel<variant<Logit, plain, vectors == 1 ? 1 : 2>, Weight, Id>;
-    return launch_kernel(kernel, grid_of_teams(j.p.tokens, Lanes), launch, j);
+        if (j.path == plain_biased) return plain_kernel_for<biased, Weight, Id>(j);
+    // In a narrow team, scoring spare vectors would cost more than the options do.
+    if (j.path == plain_biased && j.vectors == vectors) return gating_registers_kernel<biased, Weight, Id>;
+    if constexpr (sizeof(Logit) == 2)
+        if (j.path == by_tagged_keys)
+            return gating_registers_kernel<variant<Logit, by_tagged_keys, vectors, Lanes>, Weight, Id>;
+    return gating_registers_kernel<variant<Logit, by_full_keys, vectors, Lanes>, Weight, Id>;
 }
 
 template <typename Logit, int MaxExperts, typename Weight, typename Id>
 static moe_status launch_forward(const job &j, moe_launch launch) {
+    const int tokens = j.p.tokens;
     if (j.path == in_scratch)
         return launch_kernel(gating_general_kernel<Logit, Weight, Id>, grid_with_scratch(j, warp_size), launch, j);
-    if (job narrow = j; j.p.tokens > MOE_TUNE_GATING_MANY_TOKENS && spread_over(narrow_lanes, narrow))
-        return launch_teams<Logit, MaxExperts, narrow_lanes, Weight, Id>(narrow, launch);
-    return launch_teams<Logit, MaxExperts, warp_size, Weight, Id>(j, launch);
+    // With so few experts, most of a warp's lanes would hold none. So pairs serve a batch of any size.
+    if (job pair = j; j.path == plain && spread_over(pair_lanes, pair) && pair.vectors <= usual_vectors)
+        return launch_kernel(gating_registers_kernel<variant<Logit, plain, usual_vectors, pair_lanes>, Weight, Id>,
+                             grid_of_teams(tokens, pair_lanes), launch, pair);
+    if (job narrow = j; tokens > MOE_TUNE_GATING_MANY_TOKENS && spread_over(narrow_lanes, narrow))
+        return launch_kernel(kernel_for<Logit, MaxExperts, narrow_lanes, Weight, Id>(narrow),
+                             grid_of_teams(tokens, narrow_lanes), launch, narrow);
+    return launch_kernel(kernel_for<Logit, MaxExperts, warp_size, Weight, Id>(j), grid_of_teams(tokens, warp_size),
+                         launch, j);
 }
 
 } // namespace moe_detail::gating

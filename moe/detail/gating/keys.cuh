@@ -38,20 +38,11 @@ MOE_DEVICE choice choice_of_tagged_key(uint32_t key) {
     return {int(~key & 0xFFFF), halves[1]};
 }
 
-template <typename Logit, typename T>
-MOE_DEVICE key_vector full_keys(bool biased, moe_score score, const vector_of<T> &logits, const vector_of<float> &bias,
-                                row_softmax softmax) {
-    f32_vector values;
-    unpack(logits, values);
+template <typename Score>
+MOE_DEVICE key_vector full_keys(const f32_vector &logits, const vector_of<float> &bias, Score score) {
     key_vector keys;
-    if (biased) {
-        score_for_selection<Logit>(score, softmax, values);
 #pragma unroll
-        for (int i = 0; i < vector_size; i++) keys.words[i] = key_of_sum(values[i], __uint_as_float(bias.words[i]));
-    } else {
-#pragma unroll
-        for (int i = 0; i < vector_size; i++) keys.words[i] = key_of(values[i]);
-    }
+    for (int i = 0; i < vector_size; i++) keys.words[i] = key_of_sum(score(logits[i]), __uint_as_float(bias.words[i]));
     return keys;
 }
 

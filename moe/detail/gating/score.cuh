@@ -37,10 +37,23 @@ MOE_DEVICE float sqrt_softplus(float x) {
     return approximate_sqrt(softplus<Logit>(x));
 }
 
-// What the rest of gating takes for an expert's logit.
-MOE_DEVICE float adjusted(const moe_gating_params &p, float x, int expert) {
-    if (__float_as_int(p.soft_cap) > 0) x = soft_cap(x, p.soft_cap, divide(1.0F, p.soft_cap));
-    return p.logit_bias && expert < p.experts ? add(x, p.logit_bias[expert]) : x;
+// What the rest of gating takes for an expert's logit, given its logit_bias or 0.
+MOE_DEVICE float adjusted(const moe_gating_params &p, float x, float bias) {
+    return add(__float_as_int(p.soft_cap) > 0 ? soft_cap(x, p.soft_cap, divide(1.0F, p.soft_cap)) : x, bias);
+}
+
+template <typename Logit>
+MOE_DEVICE float read_logit(const moe_gating_params &p, bool adjusts, const Logit *row, int expert) {
+    const float x = to_f32(row[expert]);
+    return adjusts ? adjusted(p, x, p.logit_bias ? p.logit_bias[expert] : 0.0F) : x;
+}
+
+// For the experts from `first` on.
+MOE_DEVICE void adjust(const job &j, f32_vector &values, int first) {
+    f32_vector bias;
+    unpack(load_bias(j.p.logit_bias + first, j.p.logit_bias ? j.p.experts - first : 0, j.whole_vectors), bias);
+#pragma unroll
+    for (int i = 0; i < vector_size; i++) values[i] = adjusted(j.p, values[i], bias[i]);
 }
 
 // exp(x - shift), for a finite shift that no finite x exceeds. The caller caps it at 1, which plus infinity passes.
@@ -88,20 +101,15 @@ MOE_DEVICE row_softmax softmax_of_row(int lanes, EachVector each_vector) {
     return {shift, multiply(__ull2float_rn(team_sum(lanes, total)), 1 / fixed_point_one)};
 }
 
-// Logits to what a selection bias is added to. A softmax over the winners has no score yet, so its logits stand.
-template <typename Logit>
-MOE_DEVICE void score_for_selection(moe_score score, row_softmax row, f32_vector &values) {
-    if (score == MOE_SCORE_SIGMOID) {
-#pragma unroll
-        for (float &x : values) x = sigmoid(x);
-    } else if (score == MOE_SCORE_SQRT_SOFTPLUS) {
-#pragma unroll
-        for (float &x : values) x = sqrt_softplus<Logit>(x);
-    } else if (score == MOE_SCORE_SOFTMAX) {
-        const float factor = approximate_reciprocal(row.sum);
-#pragma unroll
-        for (float &x : values) x = multiply(min_or_nan(uncapped_exponential<Logit>(x, row.shift), 1.0F), factor);
-    }
+// Calls use(score) with the function from a logit to what its selection bias is added to, so that a loop inside `use`
+// tests nothing. Without a bias the logits stand, as they do in a softmax over the winners, which has no score yet.
+template <typename Logit, typename Use>
+MOE_DEVICE void with_selection_score(bool biased, moe_score score, row_softmax row, Use use) {
+    if (biased && score == MOE_SCORE_SIGMOID) return use([](float x) { return sigmoid(x); });
+    if (!biased || score == MOE_SCORE_TOPK_SOFTMAX) return use([](float x) { return x; });
+    if (score == MOE_SCORE_SQRT_SOFTPLUS) return use([](float x) { return sqrt_softplus<Logit>(x); });
+    const float factor = approximate_reciprocal(row.sum);
+    use([&](float x) { return multiply(min_or_nan(uncapped_exponential<Logit>(x, row.shift), 1.0F), factor); });
 }
 
 // A weight's numerator; 0 for NaN.
@@ -111,15 +119,9 @@ MOE_DEVICE float score_for_weight(moe_score score, float x, float shift) {
     return max_of_numbers(score == MOE_SCORE_SIGMOID ? sigmoid(x) : sqrt_softplus<Logit>(x), 0.0F);
 }
 
-// Never zero. `sum` is of this lane's slots' scores, and the result is good in the lanes that have a slot.
-MOE_DEVICE float denominator_of(const job &j, bool few_slots, float sum, row_softmax row) {
-    sum = team_reduce(usual_top_k, sum, add);
-    if (!few_slots && j.p.top_k > usual_top_k) {
-#pragma unroll
-        for (int distance = usual_top_k; distance < warp_size; distance *= 2)
-            sum = add(sum, __shfl_xor_sync(all_lanes, sum, distance));
-    }
-    return nonzero(multiply_add(j.by_winners, sum, multiply(j.by_row, row.sum)));
+// Never zero. `sum` is of this lane's slots' scores, and a team's first `lanes` lanes have all its slots.
+MOE_DEVICE float denominator_of(const job &j, int lanes, float sum, row_softmax row) {
+    return nonzero(multiply_add(j.by_winners, team_reduce(lanes, sum, add), multiply(j.by_row, row.sum)));
 }
 
 } // namespace moe_detail::gating

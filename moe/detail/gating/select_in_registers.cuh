@@ -7,15 +7,21 @@
 
 namespace moe_detail::gating {
 
-// What is fixed at compile time. Path is j.path, and Vectors at least j.vectors: on the plain path, exactly that.
+// What is fixed at compile time. Path is j.path, and Vectors at least j.vectors.
 template <typename Logit, selection Path, int Vectors, int Lanes = warp_size>
 struct variant {
     using logit = Logit;
     static constexpr selection path = Path;
     static constexpr int vectors = Vectors, lanes = Lanes;
-    static constexpr bool tagged = sizeof(Logit) == 2 && Path != by_full_keys;
-    static constexpr bool few_slots = Path == plain || Lanes < warp_size; // top_k is at most usual_top_k
-    static constexpr bool has_options = !tagged && Path != plain;         // there may be a bias, or groups
+    static constexpr bool is_plain = Path == plain || Path == plain_biased;
+    static constexpr int most_slots = is_plain && Vectors <= usual_vectors && Lanes == warp_size ? usual_top_k : Lanes;
+    static constexpr bool has_options = Path == plain_biased || Path == by_full_keys; // there may be a bias, or groups
+    static constexpr bool takes_any_row = Path == by_full_keys;                       // not whole vectors, or adjusted
+    static constexpr bool tagged = sizeof(Logit) == 2 && !has_options;
+
+    // Plain variants use all their vectors, so they come in several sizes. This is the next, or the same for the last.
+    static constexpr int fewest_vectors = Path == plain && Lanes == warp_size ? 1 : usual_vectors;
+    using smaller = variant<Logit, Path, (Vectors > fewest_vectors ? 1 << (ceil_log2(Vectors) - 1) : Vectors), Lanes>;
 };
 
 // Follows the keys in a queue, and beats them all. So once a queue runs dry, its team's rounds change nothing.
@@ -74,9 +80,8 @@ MOE_DEVICE void play_rounds(int first, int count, uint32_t *queue, uint32_t foll
             for (int i = 0; i < vector_size; i++)
                 queue[i] = !won ? queue[i] : i + 1 < vector_size ? queue[i + 1] : follower;
             if (round == own_round) result = {best, holders};
-            if (round % 2 == 1 && round + 1 >= count) return;
+            if (round % 2 == 1 && (round + 1 >= count || round + 1 == Variant::most_slots)) return;
         }
-        if (Variant::few_slots) return;
     }
 }
 
@@ -140,17 +145,18 @@ MOE_DEVICE void withdraw_keys(const job &j, key_vector (&keys)[Vectors], int kep
 }
 
 // From full queues. A group's lanes share the work of comparing it with all the others.
-template <int Lanes>
+template <typename Variant>
 MOE_DEVICE bool own_group_stays(const job &j, const key_vector &queue) {
+    constexpr int Lanes = Variant::lanes, turns = Variant::is_plain ? usual_groups : 1; // to unroll
     const int lanes = 1 << j.group_bits, group = member_index(Lanes) >> j.group_bits;
     best_two found = {queue.words[0], queue.words[1]};
-#pragma unroll 1
+#pragma unroll turns
     for (int distance = 1; distance < lanes; distance *= 2)
         found = merge(found, {__shfl_xor_sync(all_lanes, found.best, distance),
                               __shfl_xor_sync(all_lanes, found.second, distance)});
     const uint32_t own = group_key(j.p.group_score, found);
     int ahead = 0;
-#pragma unroll 1
+#pragma unroll turns
     for (int first = 0; first < j.p.groups; first += lanes) {
         const int other = first + member_index(lanes);
         const uint32_t key = __shfl_sync(all_lanes, own, other << j.group_bits, Lanes);
@@ -159,10 +165,21 @@ MOE_DEVICE bool own_group_stays(const job &j, const key_vector &queue) {
     return ahead < j.p.top_groups;
 }
 
-// The compiler would otherwise work this address out again for each predicated load.
-template <typename T>
-MOE_DEVICE const T *pinned_global(const T *address) {
-    return static_cast<const T *>(__cvta_global_to_generic(pinned(__cvta_generic_to_global(address))));
+// From full keys to member r's slot r. A biased key does not tell its logit.
+template <typename Variant, int Vectors>
+MOE_DEVICE choice choose_by_full_keys(const job &j, key_vector (&unsorted)[Vectors], holding own, bool has_slot) {
+    // A group's padding lies before the next group's experts, so it could displace one whose key is NaN too.
+    const bool grouped = Variant::has_options && j.group_size;
+    if (grouped && j.group_size < j.vectors * vector_size << j.group_bits) withdraw_keys(j, unsorted, own.count);
+    key_vector keys[Vectors];
+    memcpy(keys, unsorted, sizeof keys);
+    fill_queue(j, keys);
+    if (grouped && !own_group_stays<Variant>(j, keys[0])) withdraw_keys(j, keys, 0);
+    const round_result result = play_all_rounds<Variant>(j, keys, has_slot);
+    const int holder = __ffs(int(result.holders)) - 1;
+    return {__shfl_sync(all_lanes, own.first, holder, Variant::lanes) +
+                place_of_key<Variant::lanes>(j, unsorted, result.key, holder, has_slot),
+            value_of_key(result.key)};
 }
 
 // Member r gets slot r. `row` is read only if `live`, and `softmax` is set if j.needs_softmax.
@@ -171,27 +188,31 @@ MOE_DEVICE choice select_in_registers(const job &j, const Logit *row, bool live,
     constexpr int lanes = Variant::lanes, vectors = Variant::vectors;
     const moe_gating_params &p = j.p;
     const int member = member_index(lanes);
-    const bool has_slot = live && member < p.top_k, biased = Variant::has_options && p.select_bias;
+    const bool has_slot = live && member < p.top_k, adjusts = Variant::takes_any_row && j.adjusts;
+    const bool biased = Variant::path == plain_biased || (Variant::has_options && p.select_bias);
     const holding own = holding_of<Variant::has_options>(j, member);
     const int readable = live ? own.count : 0;
 
+    // Unpinned, an address would be worked out again for each predicated load.
     const Logit *own_logits = vectors > 1 ? pinned_global(row + own.first) : row + own.first;
     const float *own_bias = Variant::has_options ? pinned_global(p.select_bias + own.first) : nullptr;
     vector_of<Logit> logits[vectors];
     vector_of<float> bias[vectors];
-    for_each_vector<vectors>(j, [&](int v) {
-        const int offset = v * vector_size;
-        logits[v] = load_padded(own_logits + offset, readable - offset, true);
-        bias[v] = load_padded(own_bias + offset, biased ? readable - offset : 0, true);
-    });
-    if (j.needs_softmax)
-        softmax = softmax_of_row<Logit>(lanes, [&](auto visit) {
-            for_each_vector<vectors>(j, [&](int v) {
-                f32_vector values;
-                unpack(logits[v], values);
-                visit(values);
-            });
+    const auto load = [&](bool whole) {
+        for_each_vector<vectors>(j, [&](int v) {
+            const int offset = v * vector_size;
+            logits[v] = load_padded(own_logits + offset, readable - offset, whole);
+            bias[v] = load_bias(own_bias + offset, biased ? readable - offset : 0, whole);
         });
+    };
+    Variant::takes_any_row && !j.whole_vectors ? load(false) : load(true);
+
+    f32_vector values[vectors];
+    if (!Variant::tagged || j.needs_softmax) for_each_vector<vectors>(j, [&](int v) { unpack(logits[v], values[v]); });
+    if (adjusts) for_each_vector<vectors>(j, [&](int v) { adjust(j, values[v], own.first + v * vector_size); });
+    if (j.needs_softmax)
+        softmax = softmax_of_row<Logit>(
+            lanes, [&](auto visit) { for_each_vector<vectors>(j, [&](int v) { visit(values[v]); }); });
 
     key_vector keys[vectors];
     if constexpr (Variant::tagged) {
@@ -200,20 +221,12 @@ MOE_DEVICE choice select_in_registers(const job &j, const Logit *row, bool live,
         const uint32_t key = play_all_rounds<Variant>(j, keys, has_slot).key;
         return choice_of_tagged_key<Logit>(has_slot ? key : no_key); // which is NaN, and beyond any expert
     } else {
-        key_vector unsorted[vectors];
-        for_each_vector<vectors>(
-            j, [&](int v) { keys[v] = unsorted[v] = full_keys<Logit>(biased, p.score, logits[v], bias[v], softmax); });
-        // A group's padding lies before the next group's experts, so it could displace one whose key is NaN too.
-        const bool grouped = Variant::has_options && j.group_size;
-        if (grouped && j.group_size < j.vectors * vector_size << j.group_bits) withdraw_keys(j, keys, own.count);
-        fill_queue(j, keys);
-        if (grouped && !own_group_stays<lanes>(j, keys[0])) withdraw_keys(j, keys, 0);
-        const round_result result = play_all_rounds<Variant>(j, keys, has_slot);
-        const int holder = __ffs(int(result.holders)) - 1;
-        const int expert = __shfl_sync(all_lanes, own.first, holder, lanes) +
-                           place_of_key<lanes>(j, unsorted, result.key, holder, has_slot);
+        with_selection_score<Logit>(biased, p.score, softmax, [&](auto score) {
+            for_each_vector<vectors>(j, [&](int v) { keys[v] = full_keys(values[v], bias[v], score); });
+        });
+        const choice chosen = choose_by_full_keys<Variant>(j, keys, own, has_slot);
         if (!has_slot) return {-1, not_a_number()};
-        return {expert, biased ? to_f32(row[expert]) : value_of_key(result.key)};
+        return {chosen.expert, biased ? read_logit(p, adjusts, row, chosen.expert) : chosen.logit};
     }
 }
 

@@ -35,8 +35,7 @@ MOE_DEVICE row_softmax stage_row(const job &j, const scratch &s, const Logit *ro
     take_turns<vector_size>(s.lanes, p.experts, [&](int first) {
         f32_vector values;
         unpack(load_padded(row + first, p.experts - first, j.whole_vectors), values);
-#pragma unroll
-        for (int i = 0; i < vector_size; i++) values[i] = adjusted(p, values[i], first + i);
+        if (j.adjusts) adjust(j, values, first);
         s.vector_at<float>(first) = pack<float>(values);
     });
     if (!j.needs_softmax) return {};
@@ -77,9 +76,11 @@ template <typename Logit>
 MOE_DEVICE void select_in_scratch(const job &j, const scratch &s, row_softmax softmax) {
     const moe_gating_params &p = j.p;
     take_turns<vector_size>(warp_size, p.experts, [&](int first) {
-        const auto bias = load_padded(p.select_bias + first, p.select_bias ? p.experts - first : 0, j.whole_vectors);
-        const key_vector keys = full_keys<Logit>(p.select_bias, p.score, s.vector_at<float>(first), bias, softmax);
-        s.vector_at<uint32_t>(first) = keys;
+        const auto bias = load_bias(p.select_bias + first, p.select_bias ? p.experts - first : 0, j.whole_vectors);
+        f32_vector logits;
+        unpack(s.vector_at<float>(first), logits);
+        with_selection_score<Logit>(p.select_bias, p.score, softmax,
+                                    [&](auto score) { s.vector_at<uint32_t>(first) = full_keys(logits, bias, score); });
     });
     __syncwarp();
     if (j.group_size) withdraw_losing_groups(j, s);
@@ -119,7 +120,7 @@ MOE_DEVICE float weigh_choices(const job &j, const scratch &s, const Logit *row,
     take_turns(s.lanes, p.top_k, [&](int slot) {
         const int64_t id = expert_of(slot);
         choice chosen = {-1, not_a_number()};
-        if (uint64_t(id) < uint64_t(p.experts)) chosen = {int(id), adjusted(p, to_f32(row[id]), int(id))};
+        if (uint64_t(id) < uint64_t(p.experts)) chosen = {int(id), read_logit(p, j.adjusts, row, int(id))};
         s.choices[slot] = chosen;
         largest = max_of_numbers(largest, chosen.logit);
     });
@@ -128,7 +129,7 @@ MOE_DEVICE float weigh_choices(const job &j, const scratch &s, const Logit *row,
     take_turns(s.lanes, p.top_k, [&](int slot) {
         sum = add(sum, score_for_weight<Logit>(p.score, s.choices[slot].logit, softmax.shift));
     });
-    return __shfl_sync(all_lanes, denominator_of(j, false, sum, softmax), 0, s.lanes);
+    return denominator_of(j, s.lanes, sum, softmax);
 }
 
 } // namespace moe_detail::gating

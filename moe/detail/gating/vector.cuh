@@ -2,7 +2,7 @@
 // NaN ranks last, and ties go to the lower id.
 #pragma once
 
-#include "../element.cuh"
+#include "../access.cuh"
 
 namespace moe_detail::gating {
 
@@ -15,18 +15,12 @@ using f32_vector = float[vector_size];
 // All ones is NaN in every type.
 MOE_DEVICE float not_a_number() { return __uint_as_float(~0U); }
 
-// Whether these rows are made of whole, aligned vectors. Null passes.
-template <typename T>
-static bool holds_whole_vectors(const void *rows, int64_t stride, int width) {
-    return (stride | width) % vector_size == 0 && moe_is_aligned(rows, sizeof(vector_of<T>));
-}
-
 // `whole` is holds_whole_vectors.
 template <typename T>
-MOE_DEVICE vector_of<T> load_padded(const T *source, int remaining, bool whole) {
+MOE_DEVICE vector_of<T> load_padded(const T *source, int remaining, bool whole, uint32_t padding = ~0U) {
     vector_of<T> vector;
 #pragma unroll
-    for (uint32_t &word : vector.words) word = ~0U;
+    for (uint32_t &word : vector.words) word = padding;
     if (whole) {
         if (remaining > 0) vector = *reinterpret_cast<const vector_of<T> *>(source);
     } else {
@@ -38,6 +32,11 @@ MOE_DEVICE vector_of<T> load_padded(const T *source, int remaining, bool whole) 
         memcpy(&vector, elements, sizeof vector);
     }
     return vector;
+}
+
+// Zeros where there is none.
+MOE_DEVICE vector_of<float> load_bias(const float *bias, int remaining, bool whole) {
+    return load_padded(bias, remaining, whole, 0);
 }
 
 template <typename T>
