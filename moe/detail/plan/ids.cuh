@@ -20,20 +20,6 @@ MOE_DEVICE unsigned lanes_with_bucket(uint32_t bucket, uint32_t buckets) {
     return lanes;
 }
 
-MOE_DEVICE void set_warp_count(const job &j, const bucket_table &table, uint32_t bucket, int slots) {
-    reinterpret_cast<uint8_t *>(table.warp_counts + warp_index() / 4 * j.buckets + bucket)[warp_index() % 4] = slots;
-}
-
-// A bucket's slots in the lower warps of this round. The multiply sums four bytes, which cannot carry.
-MOE_DEVICE uint32_t slots_of_lower_warps(const job &j, const bucket_table &table, uint32_t bucket) {
-    const auto counts = [&](int word) { return table.warp_counts[word * j.buckets + bucket]; };
-    uint32_t slots = (counts(warp_index() / 4) & ((1U << warp_index() % 4 * 8) - 1)) * 0x01010101U >> 24;
-#pragma unroll
-    for (int word = 0; word < int(place_warps) / 4 - 1; word++)
-        if (word < warp_index() / 4) slots += counts(word) * 0x01010101U >> 24;
-    return slots;
-}
-
 template <typename Id, bool Plain>
 struct id_source {
     static constexpr bool plain = Plain;

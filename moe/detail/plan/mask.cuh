@@ -61,16 +61,29 @@ struct mask_source {
         if (lane_index() == 0) experts[p.experts] = live;
     }
 
+    // The row of the first of `bits`. Where warps share an expert, lower ones have earlier chunks, and all must call.
+    __device__ uint32_t take_rows(const bucket_table &table, uint32_t expert, uint32_t bits, bool shared) const {
+        if (shared && bits) set_warp_count(j, table, expert, __popc(bits));
+        if (shared) __syncthreads();
+        const uint32_t row = !bits ? 0 : table.cursors[expert] + (shared ? slots_of_lower_warps(j, table, expert) : 0);
+        if (shared) __syncthreads();
+        if (shared && bits) set_warp_count(j, table, expert, 0);
+        if (bits) atomicAdd(table.cursors + expert, __popc(bits));
+        return row;
+    }
+
     // By a whole warp, whose lanes have neighbouring experts; those past the last have no tokens.
-    __device__ void place_chunk(const bucket_table &table, uint32_t first, uint32_t tokens, uint32_t expert) const {
+    __device__ void place_chunk(const bucket_table &table, uint32_t first, uint32_t tokens, uint32_t expert,
+                                bool shared) const {
         const uint32_t experts = p.experts, own_tokens = expert < experts ? tokens : 0;
-        const uint32_t bits = load(first, own_tokens, expert), first_row = bits ? table.cursors[expert] : 0;
+        const uint32_t bits = own_tokens ? load(first, own_tokens, expert) : 0;
+        const uint32_t first_row = take_rows(table, expert, bits, shared);
+        if (tokens == 0) return;
         uint32_t left = bits;
         for (uint32_t row = first_row; left && row < table.ends[expert]; left &= left - 1, row++) {
             const uint32_t token = first + __ffs(int(left)) - 1;
             write_row(j, row, int(token * experts + expert), int(token), int(expert));
         }
-        if (bits) table.cursors[expert] += __popc(bits);
 
         const uint32_t kept = bits ^ left;
         for (uint32_t i = 0; p.slot_to_row && i < own_tokens; i++)
@@ -87,9 +100,15 @@ struct mask_source {
     }
 
     __device__ void place(const bucket_table &table, uint32_t first_token, uint32_t end_token) const {
-        for (int expert = int(threadIdx.x); expert - lane_index() < p.experts; expert += place_threads)
-            for (uint32_t first = first_token; first < end_token; first += chunk_tokens)
-                place_chunk(table, first, min(end_token - first, chunk_tokens), expert);
+        // A round has as many chunks as the block has warps for, each `across` warps wide.
+        const uint32_t across = min((uint32_t(p.experts) + warp_size - 1) / warp_size, place_warps);
+        const uint32_t chunks = place_warps / across, chunk = warp_uniform(warp_index()) / across;
+        for (uint32_t base = 0; base < uint32_t(p.experts); base += place_threads)
+            for (uint32_t round = first_token; round < end_token; round += chunks * chunk_tokens) {
+                const uint32_t first = round + chunk * chunk_tokens;
+                const uint32_t tokens = chunk < chunks && first < end_token ? min(end_token - first, chunk_tokens) : 0;
+                place_chunk(table, first, tokens, base + threadIdx.x - chunk * across * warp_size, chunks > 1);
+            }
         if (!p.packed_row_id_map) return;
         __syncthreads();
         for (uint32_t token = first_token + warp_index(); token < end_token; token += place_warps) pack_token(token);

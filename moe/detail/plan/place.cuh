@@ -71,10 +71,7 @@ static moe_status launch_plan(const job &j, moe_launch launch) {
                   "Id is int32_t, int64_t, or uint8_t for a mask");
     const int64_t tokens = moe_max(j.p.tokens, 1);
     if constexpr (is_same<Id, uint8_t>) {
-        // A thread walks its block's chunks in turn. With few experts the histogram is small, so more blocks can read
-        // it.
-        const int64_t blocks = moe_min(moe_max(65536 / j.p.experts, MOE_PLAN_SPANS), 512);
-        const int64_t block_tokens = moe_round_up(moe_ceil_div(tokens, blocks), chunk_tokens);
+        const int64_t block_tokens = moe_round_up(moe_ceil_div(tokens, MOE_PLAN_SPANS), chunk_tokens);
         return launch_place<mask_source>(j, split_into_spans(j, tokens, chunk_tokens), block_tokens, launch);
     } else {
         if (can_rank(j)) return launch_rank<Id>(j, launch);

@@ -35,6 +35,20 @@ MOE_DEVICE bucket_table clear_table(const job &j) {
     return {dynamic_shared(), ends, ends + j.buckets};
 }
 
+MOE_DEVICE void set_warp_count(const job &j, const bucket_table &table, uint32_t bucket, int slots) {
+    reinterpret_cast<uint8_t *>(table.warp_counts + warp_index() / 4 * j.buckets + bucket)[warp_index() % 4] = slots;
+}
+
+// A bucket's slots in the lower warps of this round. The multiply sums four bytes, which cannot carry.
+MOE_DEVICE uint32_t slots_of_lower_warps(const job &j, const bucket_table &table, uint32_t bucket) {
+    const auto counts = [&](int word) { return table.warp_counts[word * j.buckets + bucket]; };
+    uint32_t slots = (counts(warp_index() / 4) & ((1U << warp_index() % 4 * 8) - 1)) * 0x01010101U >> 24;
+#pragma unroll
+    for (int word = 0; word < int(place_warps) / 4 - 1; word++)
+        if (word < warp_index() / 4) slots += counts(word) * 0x01010101U >> 24;
+    return slots;
+}
+
 // Turns counts into rows, a thread a bucket, and ends with a barrier. count_span() fills the table's counts. Block 0
 // writes the outputs.
 template <typename CountSpan>
