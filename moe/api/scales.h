@@ -112,9 +112,9 @@ static inline size_t moe_scales_bytes(const moe_scales *s, int64_t experts, int6
 
 /* Where word `column` of a row lies, in words from `data`. Rows count from their expert's first. */
 MOE_INLINE int64_t moe_scale_word(const moe_scale_map *map, int32_t expert, int32_t row, int32_t column) {
-    const int64_t start = expert * map->expert_step + column * map->column_step;
-    if (map->layout != MOE_SCALES_TILED) return start + row * map->row_step;
-    return start + (row >> 7) * map->row_step + ((row & 31) << 2 | (row >> 5 & 3));
+    const int64_t start = (uint32_t)expert * map->expert_step + (uint32_t)column * map->column_step;
+    if (map->layout != MOE_SCALES_TILED) return start + (uint32_t)row * map->row_step;
+    return start + ((uint32_t)row >> 7) * map->row_step + ((row & 31) << 2 | (row >> 5 & 3));
 }
 
 /* Where a group's scale lies, in bytes from `data`. */

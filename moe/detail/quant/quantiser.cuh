@@ -64,10 +64,10 @@ MOE_DEVICE float round_up_to_power_of_two(float value) {
 template <typename Code>
 MOE_DEVICE float multiplier_for(float amax) {
     constexpr float dividend = element<Code>::largest * 0x1p-16F;
-    const float divisor = multiply(amax, 0x1p-16F), rough = approximate_reciprocal(divisor);
-    const float reciprocal = multiply_add(multiply_add(negate(divisor), rough, 1.0F), rough, rough);
-    const float quotient = multiply(dividend, reciprocal);
-    return multiply_add(multiply_add(negate(divisor), quotient, dividend), reciprocal, quotient);
+    const float negated = multiply(amax, -0x1p-16F), rough = approximate_reciprocal(negate(negated));
+    const float reciprocal = multiply_add(multiply_add(negated, rough, 1.0F), rough, rough);
+    const float estimate = multiply(dividend, reciprocal);
+    return multiply_add(multiply_add(negated, estimate, dividend), reciprocal, estimate);
 }
 
 // Both are NaN for a group that holds a NaN or an infinity.
@@ -76,12 +76,11 @@ MOE_DEVICE group_scale scale_for(float amax, bool power_of_two = false) {
     constexpr float largest = element<Code>::largest;
     constexpr uint32_t exponent_of_one = 127U << 23;
     amax = max_or_nan(amax, smallest_amax);
-    amax = multiply_add(amax, 0.0F, amax); // infinity becomes NaN
+    const auto or_nan = [&](float value) { return multiply_add(amax, 0.0F, value); };
     const float scale = multiply(amax, 1.0F / largest);
-    if (!power_of_two) return {scale, multiplier_for<Code>(amax)};
-    if (isnan(scale)) return {scale, scale};
+    if (!power_of_two) return {or_nan(scale), multiplier_for<Code>(amax)};
     const float rounded = round_up_to_power_of_two(scale);
-    return {rounded, __uint_as_float(2 * exponent_of_one - __float_as_uint(rounded))};
+    return {or_nan(rounded), or_nan(__uint_as_float(2 * exponent_of_one - __float_as_uint(rounded)))};
 }
 
 template <typename Code, int N>

@@ -14,7 +14,7 @@ MOE_DEVICE packed<In, N> load_input(const row_job &job, const place &at) {
     const bool activates = !Plain && job.activate;
     const int spread = activates && job.activation.gate == MOE_GATE_INTERLEAVED ? 2 : 1;
     const int remaining = at.remaining(job) * spread;
-    const In *source = at.in_row<In>(job) + at.column * spread;
+    const In *source = at.in_row<In>(job) + unsigned(at.column * spread);
     const packed<In, N> first = load_vector<Plain, N>(source, remaining);
     if (!activates) return first;
 

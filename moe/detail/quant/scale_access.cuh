@@ -32,25 +32,25 @@ MOE_DEVICE void store_scale(const moe_scale_map &map, int expert, int row, int g
         *scale_word(map, expert, row, group) = __float_as_uint(scale);
         return;
     }
-    uint32_t *word = scale_word(map, expert, row, group >> 2);
-    const uint32_t byte = to_ue8m0(scale);
-    const int place = group & 3;
-    if (group + 1 < map.groups || place & 1) reinterpret_cast<uint8_t *>(word)[place] = uint8_t(byte);
-    if (group + 1 < map.groups || place == 3) return;
-    if (place == 0)
-        *word = byte;
-    else
-        reinterpret_cast<uint16_t *>(word)[1] = uint16_t(place == 2 ? byte : 0);
+    uint8_t *bytes = reinterpret_cast<uint8_t *>(scale_word(map, expert, row, group >> 2));
+    bytes[group & 3] = uint8_t(to_ue8m0(scale));
+    if (group + 1 < map.groups || map.groups % 4 == 0) return;
+#pragma unroll
+    for (int spare = 1; spare < 4; spare++)
+        if (spare > (group & 3)) bytes[spare] = 0;
 }
 
 // In the tiled layout, clears the rows from `rows` to the end of their tile. `threads` threads share the work.
 MOE_DEVICE void clear_tile_padding(const moe_scale_map &map, int expert, int rows, int thread, int threads) {
     const int live = rows % MOE_SCALE_TILE_ROWS;
     if (map.layout != MOE_SCALES_TILED || live == 0) return;
-    uint32_t *band = scale_word(map, expert, rows - live, 0);
+    uint32_t *words = scale_word(map, expert, rows - live, 0) + 4 * thread;
 #pragma unroll 1
-    for (int word = thread; word < scale_columns(map) * MOE_SCALE_TILE_ROWS; word += threads)
-        if ((word >> 2 & 31) + (word & 3) * 32 >= live) band[word] = 0;
+    for (int quad = thread; quad < scale_columns(map) * (MOE_SCALE_TILE_ROWS / 4);
+         quad += threads, words += 4 * threads)
+#pragma unroll
+        for (int i = 0; i < 4; i++) // a quad's words are those of rows 32 apart
+            if ((quad & 31) + 32 * i >= live) words[i] = 0;
 }
 
 } // namespace moe_detail
