@@ -8,6 +8,7 @@
 //     chunk    32 elements of K
 #pragma once
 
+#include "../divisor.cuh"
 #include "../experts/formats.cuh"
 #include "../ptx/pin.cuh"
 #include "../warp.cuh"
@@ -29,21 +30,6 @@ enum : int { routed, shared }; // kinds of expert
 MOE_INLINE int matrix_index(int phase, int kind) { return 2 * phase + kind; }
 MOE_INLINE int phase_of(int matrix_index) { return matrix_index >> 1; }
 MOE_INLINE int kind_of(int matrix_index) { return matrix_index & 1; }
-
-// Exact for any dividend that is not negative.
-struct divisor {
-    int value, shift;
-    uint32_t multiplier;
-};
-
-static inline divisor divisor_of(int64_t value) {
-    const int shift = 31 + ceil_log2(value);
-    return {int(value), shift, uint32_t(moe_ceil_div(int64_t(1) << shift, value))};
-}
-
-MOE_DEVICE int quotient(int dividend, divisor by) {
-    return int(uint64_t(uint32_t(dividend)) * by.multiplier >> by.shift);
-}
 
 // One kind of expert's weights in one phase, and the rows that they multiply: tokens in up, and slots in down.
 struct matrix {

@@ -71,7 +71,7 @@ static __global__ void __launch_bounds__(MOE_DISPATCH_ONE_LAUNCH_TOKENS *warp_si
             });
 
     if (blockIdx.x < roles.movers)
-        mover.move(int(roles.permutes ? plan::quotient(blockIdx.x, j.by_top_k) : blockIdx.x), 1, [&] {
+        mover.move(int(roles.permutes ? quotient(blockIdx.x, j.by_top_k) : blockIdx.x), 1, [&] {
             __syncthreads();
             int row = int(blockIdx.x);
             if (roles.permutes) {

@@ -13,8 +13,7 @@ static __global__ void __launch_bounds__(most_scatter_warps *warp_size, 4)
     quant_scatter_kernel(const __grid_constant__ Encoder mover, const __grid_constant__ moe_row_map map,
                          unsigned padders) {
     wait_for_predecessor();
-    if (blockIdx.x < padders)
-        return write_padding(map, mover.job.to, map.offsets, map.counts, int(blockIdx.x), int(padders));
+    if (blockIdx.x < padders) return write_padding(map, mover.job.to, padders);
 #pragma unroll 1
     for (unsigned token = blockIdx.x - padders; token < unsigned(map.tokens); token += gridDim.x - padders)
 #pragma unroll 1

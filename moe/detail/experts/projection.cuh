@@ -1,6 +1,7 @@
 // The one description of a grouped GEMM that every kernel takes, and how its rows are addressed.
 #pragma once
 
+#include "../expert_cursor.cuh"
 #include "formats.cuh"
 
 namespace moe_detail {
@@ -81,10 +82,6 @@ MOE_INLINE int scale_blocks(int width) { return int((unsigned(width) + MOE_SCALE
 
 // Were the rows spread evenly.
 static inline int rows_per_expert(const projection &p) { return int(moe_ceil_div(p.expected_rows, p.experts)); }
-
-struct row_span {
-    int first, count;
-};
 
 // Lies inside [0, p.rows) whatever offsets and counts hold. Any expert from 0 up may be asked for. It has no branch, so
 // that the loads of several calls travel together.

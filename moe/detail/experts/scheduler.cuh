@@ -81,51 +81,17 @@ MOE_DEVICE unsigned next_claim(const projection &p, unsigned claim) {
     return gridDim.x + (p.tile_counter ? atomicAdd(p.tile_counter, 1) : claim);
 }
 
-// A warp's view of 32 neighbouring experts, one in each lane. Start it as {}.
-struct expert_cursor {
-    int next_expert; // the first one past the view
-    int parts_end;   // the parts of all the experts before next_expert
-    int lane_end;    // those up to and including this lane's expert
-    row_span lane_rows;
-};
-
 MOE_DEVICE int parts_of(int rows, int part_rows) { return int((unsigned(rows) + part_rows - 1) / unsigned(part_rows)); }
 
-// Moves the view forward to the one that holds `part`, or past the last expert.
 MOE_DEVICE void seek_part(const projection &p, int part_rows, expert_cursor &cursor, int part) {
     constexpr int views_per_trip = 4; // to memory: a thousand experts cost a block eight trips in its whole life
-    while (part >= cursor.parts_end && cursor.next_expert < p.experts) {
-        row_span views[views_per_trip];
-#pragma unroll
-        for (int i = 0; i < views_per_trip; i++)
-            views[i] = rows_of_expert(p, cursor.next_expert + i * warp_size + lane_index());
-        int start = 0;
-#pragma unroll
-        for (const row_span &view : views) {
-            const int parts = __reduce_add_sync(all_lanes, parts_of(view.count, part_rows));
-            if (part < cursor.parts_end) continue;
-            start = cursor.parts_end;
-            cursor.lane_rows = view;
-            cursor.parts_end += parts;
-            cursor.next_expert += warp_size;
-        }
-        cursor.lane_end = start + warp_inclusive_sum(parts_of(cursor.lane_rows.count, part_rows));
-    }
+    seek_part<views_per_trip>(
+        cursor, part, p.experts, [&](int expert) { return rows_of_expert(p, expert); },
+        [&](int rows) { return parts_of(rows, part_rows); });
 }
 
-struct expert_parts {
-    int expert;
-    row_span rows;
-    int first_part, parts;
-};
-
-// Of a part that the view holds.
 MOE_DEVICE expert_parts owner_of(const expert_cursor &cursor, int part_rows, int part) {
-    const int lane = __popc(__ballot_sync(all_lanes, cursor.lane_end <= part));
-    const row_span rows = {__shfl_sync(all_lanes, cursor.lane_rows.first, lane),
-                           __shfl_sync(all_lanes, cursor.lane_rows.count, lane)};
-    const int parts = parts_of(rows.count, part_rows);
-    return {cursor.next_expert - warp_size + lane, rows, __shfl_sync(all_lanes, cursor.lane_end, lane) - parts, parts};
+    return owner_of_part(cursor, part, [&](int rows) { return parts_of(rows, part_rows); });
 }
 
 // The first tile of lane 0's claim, which is never lower than the last. A whole warp calls it, and all lanes get the

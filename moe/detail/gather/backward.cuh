@@ -72,8 +72,7 @@ static __global__ void __launch_bounds__(general_threads, 2)
     constexpr int chunk = backward_chunk<In, Out>;
     __shared__ float partials_of_tokens[general_warps][dot_partials][warp_size];
     wait_for_predecessor();
-    if (blockIdx.x < padders)
-        return write_padding(p.map, padded, p.map.offsets, p.map.counts, int(blockIdx.x), int(padders));
+    if (blockIdx.x < padders) return write_padding(p.map, padded, padders);
 
     const general_place at = place_generally(tiling, blockIdx.x - padders);
     const slot_reader slots(p.map, at);

@@ -56,7 +56,7 @@ constexpr int few_slots = 2;
 // the sums, which makes several trips to memory.
 template <typename In, typename Out, typename Weight, typename Addend, int Vectors>
 static __global__ void __launch_bounds__(plain_threads, Vectors == 1 ? 7 : 5)
-    plain_gather_kernel(const __grid_constant__ moe_gather_params p, unsigned parts) {
+    plain_gather_kernel(const __grid_constant__ moe_gather_params p, divisor parts) {
     constexpr int N = common_length<In, Out, Addend>, step = warp_size * N, Slots = 8 / Vectors;
     const plain_place at = place_plainly<Vectors>(blockIdx.x, parts);
     const int column = at.vector * N;

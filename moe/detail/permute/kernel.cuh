@@ -56,11 +56,11 @@ MOE_DEVICE byte_vector weighted(const permute_job &job, byte_vector bytes, float
 // Rows of whole vectors that are copied as they are. Bare promises no padding, weights or scales.
 template <typename Weight, int Vectors, bool Bare>
 static __global__ void __launch_bounds__(plain_threads, 10)
-    plain_permute_kernel(const __grid_constant__ permute_job job, unsigned parts, unsigned padders) {
+    plain_permute_kernel(const __grid_constant__ permute_job job, divisor parts, unsigned padders) {
     constexpr int step = warp_size * widest_access, Slots = 8 / Vectors;
     if (!Bare && blockIdx.x < padders) {
         wait_for_predecessor();
-        return write_padding(job.map, job.to, job.map.offsets, job.map.counts, int(blockIdx.x), int(padders));
+        return write_padding(job.map, job.to, padders);
     }
     const plain_place at = place_plainly<Vectors>(blockIdx.x - (Bare ? 0 : padders), parts);
     const unsigned offset = at.vector * widest_access;
@@ -79,7 +79,7 @@ static __global__ void __launch_bounds__(plain_threads, 10)
         if (i * step < remaining) vectors[i] = *reinterpret_cast<const uint4 *>(source + i * step);
     if (!Bare)
         carry_weights_and_scales<Weight>(job.to, job.in_scales, int(at.token), own.row, own.weight, job.map.top_k,
-                                         at.thread, int(parts * blockDim.x));
+                                         at.thread, parts.value * int(blockDim.x));
 
     const lane_slot start = {first_vector_of(own.row, job.to.pitch >> 4), 0.0F};
     for_each_batch<Slots>(start, job.map.top_k, [&](const int (&starts)[Slots], float) {
@@ -129,8 +129,7 @@ template <typename T, typename Weight>
 static __global__ void __launch_bounds__(general_threads, 3)
     general_permute_kernel(const __grid_constant__ permute_job job, const general_tiling tiling, unsigned padders) {
     wait_for_predecessor();
-    if (blockIdx.x < padders)
-        return write_padding(job.map, job.to, job.map.offsets, job.map.counts, int(blockIdx.x), int(padders));
+    if (blockIdx.x < padders) return write_padding(job.map, job.to, padders);
     const general_place at = place_generally(tiling, blockIdx.x - padders);
     const slot_reader slots(job.map, at);
 

@@ -1,25 +1,12 @@
 // What the plan's kernels take: checked params with every default written out, and what the host can work out once.
 #pragma once
 
+#include "../divisor.cuh"
 #include "../warp.cuh"
 
 namespace moe_detail::plan {
 
 constexpr int no_row = -1;
-
-// Divides numbers below 2^31 with a multiply and a shift, where the chip's own division takes some twenty instructions.
-struct divisor {
-    uint32_t multiplier, shift;
-};
-
-static inline divisor make_divisor(int64_t by) {
-    const uint32_t shift = 31 + ceil_log2(by);
-    return {uint32_t(moe_ceil_div(int64_t(1) << shift, moe_max(by, 1))), shift};
-}
-
-MOE_DEVICE uint32_t quotient(uint32_t number, divisor by) {
-    return uint32_t(uint64_t(number) * by.multiplier >> by.shift);
-}
 
 // Slots are sorted into buckets: one an expert, then bucket `experts` for the skipped ones. That one gets rows only
 // where sorted_token_ids lists it.
@@ -41,7 +28,7 @@ static inline job make_job(const moe_plan_params &given) {
     p.ids_stride = moe_stride(given.ids_stride, given.top_k);
     p.mask_expert_stride = moe_stride(given.mask_expert_stride, 1);
     p.mask_token_stride = moe_stride(given.mask_token_stride, given.experts * p.mask_expert_stride);
-    j.by_top_k = make_divisor(p.top_k), j.by_alignment = make_divisor(p.alignment);
+    j.by_top_k = divisor_of(p.top_k), j.by_alignment = divisor_of(p.alignment);
     const bool lists_skipped = p.sorted_token_ids && !p.omit_skipped && p.top_k && !given.capacity;
     j.buckets = p.experts + lists_skipped;
     j.listed_rows = lists_skipped ? p.rows - p.rows % p.alignment : 0;

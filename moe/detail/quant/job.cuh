@@ -5,8 +5,9 @@
 #pragma once
 
 #include "../access.cuh"
+#include "../divisor.cuh"
+#include "../expert_cursor.cuh"
 #include "../launch.cuh"
-#include "../warp.cuh"
 #include "scale_access.cuh"
 
 namespace moe_detail::quant {
@@ -24,11 +25,9 @@ struct alignas(16) row_job {
     int64_t in_stride, out_stride;
     moe_scale_map scales;
     int rows, width;
-    int chunks_a_row;
-    int group_shift;     // column >> group_shift is a column's group
-    unsigned reciprocal; // of chunks_a_row, rounded up, in units of 2^-reciprocal_shift
-    int reciprocal_shift;
-    int paired; // 1 if neighbouring chunks lie in neighbouring rows, whose scales then share a sector; else 0
+    int group_shift; // column >> group_shift is a column's group
+    int paired;      // 1 if neighbouring chunks lie in neighbouring rows, whose scales then share a sector; else 0
+    divisor chunks_a_row;
     int experts;
     const int32_t *counts;
     bool activate;
@@ -41,10 +40,8 @@ static inline row_job make_row_job(const moe_quant_params &p) {
     job.out = p.out, job.out_stride = moe_stride(p.out_stride, p.width);
     job.scales = moe_scales_map(&p.scales, p.rows, p.width);
     job.rows = p.rows, job.width = p.width;
-    job.chunks_a_row = int(moe_ceil_div(p.width, chunk_width));
+    job.chunks_a_row = divisor_of(moe_ceil_div(p.width, chunk_width));
     job.group_shift = ceil_log2(moe_scales_group(&p.scales, p.width));
-    job.reciprocal_shift = 31 + ceil_log2(job.chunks_a_row);
-    job.reciprocal = unsigned(moe_ceil_div(int64_t(1) << job.reciprocal_shift, job.chunks_a_row));
     job.paired = p.scales.layout != MOE_SCALES_ROW_MAJOR && p.rows > 1;
     job.experts = int(moe_max(p.experts, 1)), job.counts = p.counts;
     job.activate = p.activate, job.activation = p.activation;
@@ -57,7 +54,7 @@ MOE_INLINE bool is_masked(const row_job &job) { return job.experts > 1 || job.co
 template <int N>
 MOE_INLINE unsigned warps_for(const row_job &job, int rows) {
     constexpr unsigned chunks_a_warp = warp_size * N / chunk_width;
-    return (unsigned(rows + (rows & job.paired)) * job.chunks_a_row + chunks_a_warp - 1) / chunks_a_warp;
+    return (unsigned(rows + (rows & job.paired)) * job.chunks_a_row.value + chunks_a_warp - 1) / chunks_a_warp;
 }
 
 static inline moe_status cap_masked_grid(const row_job &job, grid_shape *grid) {
@@ -92,7 +89,7 @@ struct place {
 
     template <typename T>
     __device__ T *out_vector(const row_job &job) const {
-        return static_cast<T *>(job.out) + unsigned(expert * job.rows + row) * job.out_stride + column;
+        return static_cast<T *>(job.out) + unsigned(expert * job.rows + row) * job.out_stride + unsigned(column);
     }
 };
 
@@ -100,38 +97,35 @@ struct place {
 // otherwise row by row.
 template <int N>
 MOE_DEVICE place place_of_chunk(const row_job &job, int expert, int live_rows, unsigned chunk) {
-    const unsigned position = chunk >> job.paired;
-    const unsigned band = unsigned(uint64_t(position) * job.reciprocal >> job.reciprocal_shift);
+    const unsigned position = chunk >> job.paired, band = quotient(position, job.chunks_a_row);
     return {expert, live_rows, int(band << job.paired | (chunk & job.paired)),
-            int((position - band * job.chunks_a_row) * chunk_width + threadIdx.x * N % chunk_width)};
+            int((position - band * job.chunks_a_row.value) * chunk_width + threadIdx.x * N % chunk_width)};
 }
 
-// Numbers the live items of all experts without gaps, where items(rows) counts an expert's. Calls work(expert,
-// live_rows, item) on item `index` and every `step`th after it, so skewed counts leave no one idle. The whole block
-// calls it, and a warp's lanes agree on `index`.
+// Calls work(expert, live_rows, item) on live item `index` and every `step`th after it, where items(rows) counts an
+// expert's. The whole block calls it, and a warp's lanes agree on `index`.
 template <typename Items, typename Work>
 MOE_DEVICE void for_each_live_item(const row_job &job, unsigned index, unsigned step, Items items, Work work) {
-    constexpr int staged_experts = 512;
+    constexpr int staged_experts = 512; // whose counts a block reads once for all its warps
     __shared__ int counts[staged_experts];
+    if (job.counts) {
 #pragma unroll 1
-    for (int first = 0; first < job.experts; first += warp_size) {
-        if (job.counts && first % staged_experts == 0) {
-            __syncthreads();
-            for (int i = int(threadIdx.x); i < min(job.experts - first, staged_experts); i += int(blockDim.x))
-                counts[i] = job.counts[first + i];
-            __syncthreads();
-        }
-        // A lane has one of 32 experts.
-        int rows = first + lane_index() < job.experts ? job.rows : 0;
-        if (rows && job.counts) rows = max(min(counts[first % staged_experts + lane_index()], rows), 0);
-        const unsigned end = warp_inclusive_sum(int(items(rows))), total = __shfl_sync(all_lanes, end, warp_size - 1);
+        for (int i = int(threadIdx.x); i < min(job.experts, staged_experts); i += int(blockDim.x))
+            counts[i] = job.counts[i];
+        __syncthreads();
+    }
+    const auto rows_of = [&](int expert) -> row_span {
+        if (expert >= job.experts || !job.counts) return {0, expert < job.experts ? job.rows : 0};
+        return {0, max(min(expert < staged_experts ? counts[expert] : job.counts[expert], job.rows), 0)};
+    };
+    const auto parts_in = [&](int rows) { return int(items(rows)); };
 #pragma unroll 1
-        for (; index < total; index += step) {
-            const int owner = __popc(__ballot_sync(all_lanes, end <= index));
-            work(first + owner, __shfl_sync(all_lanes, rows, owner),
-                 index - __shfl_sync(all_lanes, end - items(rows), owner));
-        }
-        index -= total;
+    for (expert_cursor cursor = {};; index += step) {
+        expert_parts owner = {0, {0, job.rows}, 0, 0};
+        if (is_masked(job)) seek_part<1>(cursor, int(index), job.experts, rows_of, parts_in);
+        if (index >= (is_masked(job) ? cursor.parts_end : items(job.rows))) return;
+        if (is_masked(job)) owner = owner_of_part(cursor, int(index), parts_in);
+        work(owner.expert, owner.rows.count, index - owner.first_part);
     }
 }
 

@@ -97,25 +97,21 @@ static inline int padding_blocks(const moe_row_map &map, const expert_rows &to, 
     return map.experts * int(moe_min(affordable, moe_ceil_div(map.alignment - 1, most_block_rows)));
 }
 
-// Writes the rows that round each expert's count up to the alignment, and the spare rows of tiled scales. Any number of
-// whole blocks share the work. `offsets` and `counts` are the map's, or a copy of them in shared memory.
-MOE_DEVICE void write_padding(const moe_row_map &map, const expert_rows &to, const int32_t *offsets,
-                              const int32_t *counts, int block, int blocks) {
+// Writes the rows that round each expert's count up to the alignment, and the spare rows of tiled scales. The grid's
+// first blocks, as many as padding_blocks gave, share the work.
+MOE_DEVICE void write_padding(const moe_row_map &map, const expert_rows &to, unsigned blocks) {
     const int thread = int(threadIdx.x), threads = int(blockDim.x);
-    if (!map.masked_capacity && block == 0) clear_tile_padding(to.scales, 0, map.rows, thread, threads);
-    if (map.alignment <= 1 && !(map.masked_capacity && to.scales.layout == MOE_SCALES_TILED)) return;
+    if (!map.masked_capacity && blockIdx.x == 0) clear_tile_padding(to.scales, 0, map.rows, thread, threads);
+    if (!map.masked_capacity && map.alignment <= 1) return;
 
-    const int parts = max(blocks / map.experts, 1);
-#pragma unroll 1
-    for (int job = block; job < map.experts * parts; job += blocks) {
-        const int expert = job % map.experts, part = job / map.experts, count = max(counts[expert], 0);
-        if (map.masked_capacity && part == 0)
-            clear_tile_padding(to.scales, expert, masked_rows(map, expert, count), thread, threads);
-        if (map.alignment <= 1) continue;
-        const int64_t start = max(offsets[expert], 0), end = moe_min(start + padded_count(map, count), map.rows);
-        const int64_t share = (map.alignment - 2) / parts + 1, first = start + count + part * share;
-        if (first < end) pad_rows(to, unsigned(first), unsigned(moe_min(first + share, end)));
-    }
+    const int expert = int(blockIdx.x % map.experts), part = int(blockIdx.x / map.experts);
+    const int count = max(map.counts[expert], 0);
+    if (map.masked_capacity && part == 0)
+        clear_tile_padding(to.scales, expert, masked_rows(map, expert, count), thread, threads);
+    if (map.alignment <= 1) return;
+    const int64_t start = max(map.offsets[expert], 0), end = moe_min(start + padded_count(map, count), map.rows);
+    const int64_t share = (map.alignment - 2) / (blocks / map.experts) + 1, first = start + count + part * share;
+    if (first < end) pad_rows(to, unsigned(first), unsigned(moe_min(first + share, end)));
 }
 
 } // namespace moe_detail

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "../access.cuh"
+#include "../divisor.cuh"
 #include "../launch.cuh"
 #include "../warp.cuh"
 
@@ -17,7 +18,7 @@ constexpr int wide_vectors = 4;
 
 struct plain_tiling {
     bool wide;
-    unsigned parts; // blocks across a row
+    divisor parts; // blocks across a row
     grid_shape grid;
 };
 
@@ -30,7 +31,7 @@ static inline plain_tiling tile_plainly(int64_t tokens, int64_t row_vectors, int
     const int64_t chunks = moe_ceil_div(row_vectors, (wide ? wide_vectors : 1) * warp_size);
     const int64_t parts =
         may_spread && warps <= multiprocessors ? chunks : moe_ceil_div(chunks, plain_threads / warp_size);
-    return {wide, unsigned(parts), {tokens * parts, int(moe_ceil_div(chunks, parts)) * warp_size}};
+    return {wide, divisor_of(parts), {tokens * parts, int(moe_ceil_div(chunks, parts)) * warp_size}};
 }
 
 struct plain_place {
@@ -40,8 +41,8 @@ struct plain_place {
 };
 
 template <int Vectors>
-MOE_DEVICE plain_place place_plainly(unsigned block, unsigned parts) {
-    const unsigned token = block / parts, thread = (block - token * parts) * blockDim.x + threadIdx.x;
+MOE_DEVICE plain_place place_plainly(unsigned block, divisor parts) {
+    const unsigned token = quotient(block, parts), thread = (block - token * parts.value) * blockDim.x + threadIdx.x;
     return {token, int(thread), int(Vectors == 1 ? thread : thread / warp_size * warp_size * Vectors + lane_index())};
 }
 
