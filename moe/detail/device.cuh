@@ -34,8 +34,8 @@ static constexpr int ceil_log2(int64_t count) { return count <= 1 ? 0 : 1 + ceil
 MOE_DEVICE int lane_index() { return int(threadIdx.x % warp_size); }
 MOE_DEVICE int warp_index() { return int(threadIdx.x / warp_size); }
 
-// One declaration serves every kernel: ptxas pads all the static shared memory in a user's file to the largest
-// alignment declared there. In a kernel that has no static shared memory, it starts on 1024 bytes.
+// One declaration serves all but the wgmma kernels: ptxas pads all the static shared memory in a user's file to the
+// largest alignment declared there.
 template <typename T = uint32_t>
 MOE_DEVICE T *dynamic_shared() {
     extern __shared__ uint4 dynamic_shared_memory[];

@@ -22,16 +22,14 @@ typedef struct code_table {
 } code_table;
 
 static code_table new_table(weights_recipe recipe, int experts, int rows) {
-    /* Empty experts at the end bring the rows an expert down to what the split-K kernel takes. */
-    const int all_experts = on_tiles ? experts : 4 * experts;
-    int *counts = host_zeros(all_experts * sizeof(int));
+    int *counts = host_zeros(experts * sizeof(int));
     for (int e = 0; e < experts; e++) counts[e] = WIDTH;
     code_table table = {.operands = make_operands((experts_case){.kernel = on_tiles ? "tile_kernel" : "split_k_kernel",
                                                                  .batch_invariant = on_tiles,
                                                                  .down = true,
                                                                  .precision = WEIGHT_ONLY,
                                                                  .weights = recipe,
-                                                                 .experts = all_experts,
+                                                                 .experts = experts,
                                                                  .counts = counts,
                                                                  .in_width = WIDTH,
                                                                  .out_width = rows})};
@@ -52,7 +50,7 @@ static code_table new_table(weights_recipe recipe, int experts, int rows) {
 static void check_table(const code_table *table, int roundings) {
     const moe_up_params *p = &table->operands.host;
     const void *out = run_operands(&table->operands).out;
-    for (int i = 0; i < p->rows / WIDTH * table->shape.out; i++) {
+    for (int i = 0; i < p->experts * table->shape.out; i++) {
         const int expert = i / table->shape.out, row = i % table->shape.out;
         double exact[WIDTH];
         reference_weight_row(&p->weights, table->shape, expert, row, exact);

@@ -27,7 +27,7 @@ static experts_case form_with(int form, int steps, int out_width, int experts, c
     experts_case c = forms[form];
     c.kernel = tile_kernel(runs_wgmma());
     c.in_width = (128 * steps - 32) / (c.precision >= FP8_IN ? 1 : 2);
-    c.claims = true;
+    c.claims = c.batch_invariant = true;
     c.out_width = out_width;
     c.experts = experts;
     c.counts = counts;
@@ -36,9 +36,10 @@ static experts_case form_with(int form, int steps, int out_width, int experts, c
 
 Test(hopper, takes_many_rows_unasked_and_few_if_batch_invariant) {
     for (int form = 0; form < COUNT(forms); form++) {
-        check_case(form_with(form, 2, 48, 3, (const int[]){100, 0, 1}));
+        experts_case many = form_with(form, 2, 48, 3, (const int[]){600, 0, 1});
+        many.batch_invariant = false;
+        check_case(many);
         experts_case few = form_with(form, 2, 48, 2, (const int[]){0, 1});
-        few.batch_invariant = true;
         few.launch_flags = MOE_LAUNCH_PDL;
         check_case(few);
     }
@@ -72,7 +73,6 @@ Test(hopper, stores_stop_at_an_experts_last_row_and_column) {
 
 Test(hopper, one_expert_may_have_any_stride) {
     experts_case c = form_with(1, 1, 16, 1, (const int[]){2});
-    c.batch_invariant = true;
     c.expert_gap = 1LL << 40;
     check_case(c);
 }
@@ -102,7 +102,7 @@ Test(hopper, fp8_tokens_change_sides_past_128_rows_and_a_k_of_256) {
                                   .precision = FP8_IN,
                                   .down = true,
                                   .in_width = 256 + i / 2 * 16,
-                                  .out_width = 16});
+                                  .out_width = 5 * 256});
 }
 
 /* Whole tiles come by TMA unless they are gathered, and the second group has rows in some tiles and none in others. */

@@ -1,4 +1,4 @@
-/* The kernel for a few rows of a few experts. */
+/* The kernel for calls with too few tiles to fill the chip. */
 #include "experts/case.h"
 #include "support/memory.h"
 #include "support/random.h"
@@ -13,10 +13,10 @@ static int multiprocessors(void) {
     return count;
 }
 
-Test(split_k, both_thresholds_from_both_sides) {
-    const int half_the_chip = multiprocessors() / 2 * 128;
-    check_case((experts_case){ON_SPLIT_K, EXPERT_COUNTS(15, 1), .in_width = 16, .out_width = 16});
-    check_case((experts_case){.kernel = "tile_kernel", EXPERT_COUNTS(15, 2), .in_width = 16, .out_width = 16});
+Test(split_k, the_threshold_from_both_sides) {
+    const int half_the_chip = multiprocessors() / 2 * 128, most_rows = multiprocessors() / 2 * 8;
+    check_case((experts_case){ON_SPLIT_K, EXPERT_COUNTS(most_rows), .in_width = 16, .out_width = 16});
+    check_case((experts_case){.kernel = "tile_kernel", EXPERT_COUNTS(most_rows + 1), .in_width = 16, .out_width = 16});
     check_case((experts_case){ON_SPLIT_K, EXPERT_COUNTS(1), .in_width = 8, .out_width = half_the_chip});
     check_case(
         (experts_case){.kernel = "tile_kernel", EXPERT_COUNTS(1), .in_width = 8, .out_width = half_the_chip + 8});

@@ -28,7 +28,7 @@ static void check_every_form(experts_case c) {
 
 Test(tiles, many_rows_take_them_unasked) {
     check_every_form(
-        (experts_case){.kernel = "tile_kernel", EXPERT_COUNTS(150, 128), .in_width = 256, .out_width = 128});
+        (experts_case){.kernel = "tile_kernel", EXPERT_COUNTS(330, 256), .in_width = 256, .out_width = 32});
 }
 
 Test(tiles, neighbours_within_a_tile_meet_their_own_weights) {
@@ -140,6 +140,19 @@ Test(tiles, addresses_pass_two_to_the_31) {
     far_rows.in_gap = far_rows.out_gap = far;
     far_rows.tokens = 3;
     check_every_form(far_rows);
+}
+
+/* Rows of whole steps, whose groups are as long or longer, have one word of scales a step. */
+Test(tiles, integer_groups_of_whole_steps) {
+    const int groups[] = {64, 128, 256, 0};
+    for (int i = 0; i < 6 * COUNT(groups); i++)
+        check_case((experts_case){ON_TILES, EXPERT_COUNTS(5, 20), .precision = WEIGHT_ONLY, .down = i % 5 == 0,
+                                  .weights = {.format = i % 2 ? MOE_FORMAT_INT4 : MOE_FORMAT_INT8,
+                                              .scale_type = MOE_WEIGHT_SCALE_F32 + i % 4,
+                                              .group = groups[i / 6],
+                                              .zeros = i / 2 % 3 == 1,
+                                              .shifts = i / 2 % 3 == 2},
+                                  .in_width = 384, .out_width = 152});
 }
 
 Test(tiles, real_widths) {

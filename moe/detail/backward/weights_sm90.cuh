@@ -138,7 +138,7 @@ template <typename T>
 static __global__ void __launch_bounds__(has_wgmma ? threads : warp_size, 1)
     weights_wgmma_kernel(const __grid_constant__ weights_job job, const __grid_constant__ operand_maps maps) {
     if constexpr (has_wgmma) {
-        storage &smem = *dynamic_shared<storage>();
+        storage &smem = swizzled_shared<storage>();
         if (threadIdx.x < stages) {
             mbarrier_init(smem.full[threadIdx.x], group_threads + 1);
             mbarrier_init(smem.empty[threadIdx.x], consumer_warps);

@@ -3,15 +3,11 @@
 // A warp has 16 lines of each half of the tile. Lane l has vector l % 4 of line l / 4 and of the one 8 below, in both.
 #pragma once
 
+#include "../ptx/mma.cuh"
 #include "../ptx/pin.cuh"
 #include "stage.cuh"
 
 namespace moe_detail {
-
-template <typename Value>
-MOE_DEVICE Value &in_shared(uint32_t address) {
-    return *static_cast<Value *>(__cvta_shared_to_generic(address));
-}
 
 // Line i of a lane's four, given its warp's first column.
 MOE_DEVICE int lane_line(int warp_column, int i) {
@@ -57,23 +53,24 @@ MOE_DEVICE void pick_scales(const weight_matrix &w, word_places places, int vect
 
 // FP8 with a scale for each column has none in its stages.
 template <typename Types, int Count, typename Line>
-MOE_DEVICE void load_scales(const weight_matrix &w, word_places places, int vector, uint32_t words, Line line,
-                            uint32_t (&scales)[Count]) {
+MOE_DEVICE void load_scales(const weight_matrix &w, const tiling &tiling, word_places places, int vector,
+                            uint32_t words, Line line, uint32_t (&scales)[Count]) {
     using layout = stage_layout<Types>;
     const bool staged = !layout::block_scaled || !w.scales_columns;
 #pragma unroll
     for (int i = 0; i < Count; i++)
-        scales[i] =
-            staged ? in_shared<uint32_t>(words + layout::word_offset(line(i), lane_index() % 4)) : __float_as_uint(1);
+        scales[i] = staged ? in_shared<uint32_t>(words + scale_word_offset<Types>(tiling, line(i), lane_index() % 4))
+                           : __float_as_uint(1);
     if (staged) pick_scales<typename Types::Weight>(w, places, vector, scales);
 }
 
 // With FP8 tokens: the scales of the tile's halves, for a step.
 template <typename Types>
-MOE_DEVICE float2 half_scales(const weight_matrix &w, word_places places, int step, uint32_t stage) {
+MOE_DEVICE float2 half_scales(const weight_matrix &w, const tiling &tiling, word_places places, int step,
+                              uint32_t stage) {
     uint32_t scales[2];
     load_scales<Types>(
-        w, places, step * line_vectors, stage + stage_layout<Types>::scales,
+        w, tiling, places, step * line_vectors, stage + stage_layout<Types>::scales,
         [](int half) { return half * half_columns; }, scales);
     return {__uint_as_float(scales[0]), __uint_as_float(scales[1])};
 }
@@ -105,14 +102,15 @@ struct lane_weights {
             const uint4 loaded = in_shared<uint4>(stage + layout::weight_offset(line(i), vector));
             codes[i][0] = loaded.x, codes[i][1] = loaded.y, codes[i][2] = loaded.z, codes[i][3] = loaded.w;
         }
-        load_scales<Types>(w, places, 4 * step + vector, stage + layout::scales, line, scales);
+        load_scales<Types>(w, tiling, places, 4 * step + vector, stage + layout::scales, line, scales);
         uint32_t others[4] = {};
         if (format<Weight>::scale_words == 2 && w.shifts) {
-            load_scales<Types>(w, places, 4 * step + vector, stage + tiling.last_words, line, others);
+            load_scales<Types>(w, tiling, places, 4 * step + vector, stage + tiling.last_words, line, others);
         } else if (format<Weight>::scale_words == 2 && w.zeros) {
 #pragma unroll
             for (int i = 0; i < 4; i++)
-                others[i] = in_shared<uint32_t>(stage + tiling.last_words + layout::word_offset(line(i), vector));
+                others[i] =
+                    in_shared<uint32_t>(stage + tiling.last_words + scale_word_offset<Types>(tiling, line(i), vector));
             shift_down(others, places.zeros);
         }
         bool any_exceeds = false;
@@ -147,28 +145,35 @@ struct lane_weights {
     }
 };
 
-// Brings four rows of a stage's tokens, in place, to bf16 and to the order in which lanes hold the weights. Lane q of
-// the MMA meets word q of each vector, so the four lanes that have an octet's elements each give a pair to all four.
-// A whole warp calls it, with `first_row` a multiple of 4.
+// Brings Count times four rows of a stage's tokens, in place, to bf16 and to the order in which lanes hold the weights.
+// Lane q of the MMA meets word q of each vector, so the four lanes that have an octet's elements each give a pair to
+// all four. A whole warp calls it, for the rows from `first_row` + `skipped` on and those 8 below: multiples of 4 and
+// of 8.
 template <typename Types, int Count>
-MOE_DEVICE void reorder_tokens(uint32_t stage, int first_row, int spacing) {
+MOE_DEVICE void reorder_tokens(uint32_t stage, int first_row, int skipped) {
     using layout = stage_layout<Types>;
-    constexpr int vectors = Count * layout::token_lines;
-    const int place = lane_index() % line_vectors;
-    const auto address = [&](int i, int vector) {
-        return stage + layout::token_offset(first_row + lane_index() / line_vectors, vector) +
-               i / layout::token_lines * spacing * layout::token_lines * line_bytes +
-               i % layout::token_lines * swizzle_bytes;
-    };
-    uint32_t pairs[vectors][4];
+    constexpr int lines = Count * layout::token_lines;
+    const uint32_t start = stage + skipped * layout::token_lines * line_bytes;
+    const int row = first_row + lane_index() / line_vectors, place = lane_index() % line_vectors;
+    uint32_t pairs[lines][4];
 #pragma unroll
-    for (int i = 0; i < vectors; i++)
-        pair_tokens<typename Types::T, typename Types::Weight>(in_shared<uint4>(address(i, place)), pairs[i]);
+    for (int i = 0; i < lines; i++)
+        pair_tokens<typename Types::T, typename Types::Weight>(
+            in_shared<uint4>(start + layout::token_offset(row, place) + i * swizzle_bytes), pairs[i]);
     __syncwarp();
 #pragma unroll
-    for (int i = 0; i < vectors; i++)
+    for (int i = 0; i < lines; i++) {
+#if __CUDA_ARCH__ >= 900
+        // Matrix j has pair j of every lane, and each of its rows comes from four lanes: half a line.
+        const int to = layout::token_offset(first_row + place / 2, place % 2 * 4 + lane_index() / 8);
+        stmatrix(start + to + i * swizzle_bytes, pairs[i]);
+#else
 #pragma unroll
-        for (int j = 0; j < 4; j++) in_shared<uint32_t>(address(i, place / 4 * 4 + j) + place % 4 * 4) = pairs[i][j];
+        for (int j = 0; j < 4; j++)
+            in_shared<uint32_t>(start + layout::token_offset(row, place / 4 * 4 + j) + place % 4 * 4 +
+                                i * swizzle_bytes) = pairs[i][j];
+#endif
+    }
 }
 
 } // namespace moe_detail

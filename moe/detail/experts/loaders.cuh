@@ -90,25 +90,31 @@ MOE_DEVICE void copy_block_scales(const projection &p, const expert_tile &tile, 
                      column < w.columns ? int(offset % 4) + w.scale_bytes : 0);
 }
 
-// A word for each vector. A thread's rows are a multiple of 8 apart, so their words are a fixed distance apart.
+// A word for each vector or line. A thread's rows are a multiple of 8 apart, so their words are a fixed distance apart.
 template <typename Types, int Copiers>
 MOE_DEVICE void copy_group_scales(const projection &p, const tiling &tiling, const expert_tile &tile, int step,
                                   uint32_t stage, int thread) {
     using layout = stage_layout<Types>;
     using format = format<typename Types::Weight>;
-    constexpr int spacing = Copiers / layout::words_per_row;
     const weight_matrix &w = p.weights;
-    const int vector = step * layout::words_per_row + thread % layout::words_per_row;
+    const int words = line_words<Types>(tiling);
+    const int line = words == 1 ? thread : thread / layout::words_per_row;
+    const int spacing = words == 1 ? Copiers : Copiers / layout::words_per_row;
+    const int vector = step * layout::words_per_row + (thread & (words - 1));
     const int group = format::group_of(w, vector), row_words = spacing * w.rows.column_step * w.groups;
+    if (Copiers > half_columns && line >= half_columns) return;
 #pragma unroll
     for (int half = 0; half < 2; half++) {
-        const int column = first_column(p, tile, half) + thread / layout::words_per_row;
+        const int column = first_column(p, tile, half) + line;
         const int columns_left = vector * vector_bytes < w.k_bytes ? w.columns - column : 0;
         const auto copy_words = [&](int offset, const char *source, int source_step) {
-            const uint32_t first = stage + offset + layout::word_offset(half * half_columns, 0) + 4 * thread;
+            const uint32_t first =
+                stage + offset + scale_word_offset<Types>(tiling, half * half_columns, 0) + 4 * thread;
 #pragma unroll
-            for (int i = 0; i < half_columns / spacing; i++, source += source_step)
+            for (int i = 0; i < layout::scale_words / 2 / Copiers; i++, source += source_step) {
+                if (i * spacing >= half_columns) break;
                 cp_async<4>(first + 4 * Copiers * i, source, i * spacing < columns_left);
+            }
         };
         const int64_t offset =
             word_offset(scales_offset(w, tile.expert, column, matrix_half(p, half)) + group * w.scale_bytes);

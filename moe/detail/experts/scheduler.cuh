@@ -54,16 +54,20 @@ static inline int most_parts(const projection &p, int part_rows) {
     return busy_experts + (p.rows - busy_experts) / part_rows;
 }
 
+// Were the rows spread evenly.
+static inline int64_t expected_parts(const projection &p, int part_rows) {
+    return moe_min(p.experts, p.expected_rows) * moe_ceil_div(rows_per_expert(p), part_rows);
+}
+
 // A tile takes `steps` stages of the kernel's pipeline. Where those are few, the search for it would outlast them.
 static inline tile_schedule schedule_tiles(const projection &p, int tile_rows, int steps, const chip &chip) {
     constexpr int band_rows = 2048, most_claim_steps = 4;
-    const int64_t expected_parts = moe_max(moe_min(p.experts, p.expected_rows), p.expected_rows / tile_rows);
     tile_schedule s = {};
     s.tile_rows = tile_rows;
     s.column_tiles = column_tiles(p);
     s.claim_tiles = 1;
     while (2 * s.claim_tiles * steps <= most_claim_steps &&
-           expected_parts * (s.column_tiles / (2 * s.claim_tiles)) >= chip.multiprocessors)
+           expected_parts(p, tile_rows) * (s.column_tiles / (2 * s.claim_tiles)) >= chip.multiprocessors)
         s.claim_tiles *= 2;
     s.claims_across = int(moe_ceil_div(s.column_tiles, s.claim_tiles));
     s.most_parts = most_parts(p, tile_rows);

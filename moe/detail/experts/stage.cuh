@@ -33,9 +33,6 @@ struct stage_layout {
     MOE_DEVICE int weight_offset(int line, int vector) {
         return Types::widened ? line * weight_line_bytes + vector * vector_bytes : swizzled_offset(line, vector);
     }
-    MOE_DEVICE int word_offset(int line, int vector) {
-        return block_scaled ? int(unsigned(line) / rows_per_word) * 4 : line * 4 * words_per_row + vector * 4;
-    }
     // `vector` counts along all of a row's lines.
     MOE_DEVICE int token_offset(int row, int vector) {
         const int group = row / swizzle_rows * token_lines + vector / line_vectors;
@@ -48,8 +45,22 @@ struct tiling {
     tile_schedule schedule;
     int steps; // of a tile
     int stages, stage_bytes;
-    int last_words; // their offset in a stage
+    int last_words;         // their offset in a stage
+    bool whole_step_groups; // an integer format's vectors all share a row's scale in a step
 };
+
+// Where the vectors of a line share their scale, a stage holds one word for them all.
+template <typename Types>
+MOE_DEVICE int line_words(const tiling &tiling) {
+    constexpr bool integer = format<typename Types::Weight>::scale_words == 2;
+    return integer && tiling.whole_step_groups ? 1 : stage_layout<Types>::words_per_row;
+}
+
+template <typename Types>
+MOE_DEVICE int scale_word_offset(const tiling &tiling, unsigned line, int vector) {
+    const int words = line_words<Types>(tiling);
+    return 4 * (int(line / stage_layout<Types>::rows_per_word) * words + (vector & (words - 1)));
+}
 
 template <typename Types>
 static int stage_bytes(const projection &p, int tile_rows) {
@@ -63,8 +74,12 @@ template <typename Types>
 static tiling make_tiling(const projection &p, const chip &chip, int tile_rows, int bytes, int most_stages) {
     using layout = stage_layout<Types>;
     const int steps = int(moe_ceil_div(p.in_width, layout::block_k)), size = stage_bytes<Types>(p, tile_rows);
-    return {schedule_tiles(p, tile_rows, steps, chip), steps, int(moe_min(bytes / size, most_stages)), size,
-            size - 4 * layout::scale_words};
+    return {schedule_tiles(p, tile_rows, steps, chip),
+            steps,
+            int(moe_min(bytes / size, most_stages)),
+            size,
+            size - 4 * layout::scale_words,
+            p.in_width % layout::block_k == 0 && p.weights.group % layout::block_k == 0};
 }
 
 // Room for most experts of a batch to be one part, uneven though the routing is. It changes no result.

@@ -24,7 +24,7 @@ struct weight_matrix {
 
     const char *scales; // [experts, scale_rows, groups]
     moe_weight_scale_type scale_type;
-    int32_t scale_bytes, scale_rows, groups;
+    int32_t scale_bytes, scale_rows, group, groups;
     row_numbering scale_numbering; // gives a row of scales, once shifted right by block_bits
     int32_t block_bits;
     uint32_t group_reciprocal; // 2^32 over the vectors in a group, rounded up; 0 for a whole row
@@ -57,6 +57,7 @@ static inline weight_matrix weight_matrix_of(const moe_expert_weights &weights, 
     w.scale_type = moe_scale_type_of(&weights);
     w.scale_bytes = moe_scale_type_bytes(w.scale_type);
     w.scale_rows = int32_t(moe_scale_rows(&weights, rows, halves));
+    w.group = group;
     w.groups = int32_t(moe_ceil_div(k, group));
     w.scale_numbering = w.rows;
     if (w.groups > 1) w.group_reciprocal = uint32_t(moe_min(moe_ceil_div(128LL << 32, group * bits), UINT32_MAX));

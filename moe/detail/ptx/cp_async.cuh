@@ -7,6 +7,11 @@ namespace moe_detail {
 
 MOE_DEVICE uint32_t shared_address(const void *pointer) { return uint32_t(__cvta_generic_to_shared(pointer)); }
 
+template <typename Value>
+MOE_DEVICE Value &in_shared(uint32_t address) {
+    return *static_cast<Value *>(__cvta_shared_to_generic(address));
+}
+
 // Copies 4, 8 or 16 bytes. Unless `live`, it writes zeros and `source` may be anything. 16-byte copies bypass L1, and
 // have L2 fetch their whole line.
 template <int Bytes>

@@ -1,7 +1,8 @@
 // How operands lie in shared memory. TMA and wgmma know this layout, and ldmatrix reads it with no bank conflicts.
 #pragma once
 
-#include "../device.cuh"
+#include "../warp.cuh"
+#include "cp_async.cuh"
 
 namespace moe_detail {
 
@@ -12,6 +13,14 @@ constexpr int swizzle_rows = 8, swizzle_bytes = swizzle_rows * line_bytes;
 
 MOE_DEVICE int swizzled_offset(int row, int vector) {
     return row * line_bytes + (vector ^ row % swizzle_rows) * vector_bytes;
+}
+
+// Dynamic shared memory on that boundary, for kernels with wgmma alone: see dynamic_shared. Left to itself, ptxas would
+// read a slow special register to find it again in every step.
+template <typename Storage>
+MOE_DEVICE Storage &swizzled_shared() {
+    extern __shared__ __align__(swizzle_bytes) char swizzled_shared_memory[];
+    return in_shared<Storage>(warp_uniform(int(shared_address(swizzled_shared_memory))));
 }
 
 } // namespace moe_detail

@@ -134,7 +134,7 @@ MOE_DEVICE void mainloop_fp8(pipeline<Types> &loads, lane_offsets offsets, word_
 #pragma unroll 1
     for (int step = 0; step < loads.tiling.steps; step++) {
         const uint32_t stage = loads.acquire(0);
-        const float2 halves = half_scales<Types>(loads.p.weights, places, step, stage);
+        const float2 halves = half_scales<Types>(loads.p.weights, loads.tiling, places, step, stage);
 #pragma unroll
         for (int half = 0; half < 2; half++) {
             uint32_t weights[line_mmas][2][4];

@@ -159,7 +159,7 @@ struct pipeline {
                 // Each lane reads what it copied itself.
 #pragma unroll 1
                 for (int row = 0; row < tile_rows; row += copied_rows)
-                    reorder_tokens<Types, 1>(stage, row + warp_index() * (warp_size / line_vectors), 0);
+                    reorder_tokens<Types, 1>(stage, warp_index() * (warp_size / line_vectors), row);
             }
         });
         return stage;

@@ -31,17 +31,11 @@ struct weights_as_a {
     }
 };
 
-// Left to itself, ptxas reads a slow special register to find shared memory again in every step.
-MOE_DEVICE shared_storage &find_shared_storage() {
-    extern __shared__ __align__(swizzle_bytes) char swizzled_shared_memory[];
-    return in_shared<shared_storage>(warp_uniform(int(shared_address(swizzled_shared_memory))));
-}
-
 template <typename Kernel>
 MOE_DEVICE void play_role(const projection &p, const tiling &tiling, const tensor_maps &maps) {
     // The three warpgroups start with 168 registers a thread, and share them out anew.
     constexpr int consumer_registers = (3 * 168 - Kernel::producer_registers) / 2;
-    shared_storage &smem = find_shared_storage();
+    shared_storage &smem = swizzled_shared<shared_storage>();
     const int warp = warp_uniform(warp_index());
     if (threadIdx.x == epilogue_threads) {
         prefetch_tensor_map(maps.weights);

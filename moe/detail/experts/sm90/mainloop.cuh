@@ -68,7 +68,7 @@ MOE_DEVICE void mainloop_fp8(consumer &c, word_places places, float (&accum)[2][
             for (int k = 0; k < line_wgmmas; k++)
                 wgmma<N, __nv_fp8_e4m3>(partial, weights_descriptor(c, half, k), tokens_descriptor<Types>(c, k), k > 0);
             wgmma_commit();
-            if (half == 0) weight_scales = half_scales<Types>(c.p.weights, places, step, c.stage());
+            if (half == 0) weight_scales = half_scales<Types>(c.p.weights, c.tiling, places, step, c.stage());
             const float weight_scale = half ? weight_scales.y : weight_scales.x;
             float scales[pairs][2];
             const auto fetch = [&](int pair) {

@@ -80,7 +80,7 @@ MOE_DEVICE void copy_stages(const projection &p, const tiling &tiling, const ten
 template <typename Kernel>
 MOE_DEVICE void relay_stages(const tiling &tiling, shared_storage &smem) {
     using Types = typename Kernel::Types;
-    constexpr int warp_rows = warp_size / line_vectors, spacing = copiers<Kernel> / line_vectors;
+    constexpr int warp_rows = warp_size / line_vectors;
     const int first_row = warp_index() % (copiers<Kernel> / warp_size) * warp_rows;
     for (pipeline_state at;;) {
         const int rows = next_tile(smem, smem.landed, at).rows;
@@ -90,8 +90,7 @@ MOE_DEVICE void relay_stages(const tiling &tiling, shared_storage &smem) {
             if constexpr (Types::widened) {
 #pragma unroll 1
                 for (int row = 0; row < rows; row += slab_rows)
-                    reorder_tokens<Types, slab_rows / spacing>(stage_address(smem, tiling, at), first_row + row,
-                                                               spacing);
+                    reorder_tokens<Types, slab_rows / swizzle_rows>(stage_address(smem, tiling, at), first_row, row);
             }
             fence_proxy_async();
             mbarrier_arrive_as_warp(smem.full[at.stage]);

@@ -47,7 +47,7 @@ MOE_DEVICE void multiply_step(consumer &c, word_places places, int step, half_ac
     c.at.advance(c.tiling);
     const uint32_t rows = stage + stage_layout<Types>::token_scales + 4 * (c.warp * slab_rows + lane_index() / 4);
     const float top = in_shared<float>(rows), bottom = in_shared<float>(rows + 4 * 8);
-    const float2 halves = half_scales<Types>(c.p.weights, places, step, stage);
+    const float2 halves = half_scales<Types>(c.p.weights, c.tiling, places, step, stage);
     float scales[2][2] = {{multiply(top, halves.x), multiply(bottom, halves.x)},
                           {multiply(top, halves.y), multiply(bottom, halves.y)}};
     pin(scales);

@@ -1,5 +1,5 @@
-// For a few rows of a few experts, which make too few tiles to fill the chip. A block takes 16 rows of weights and up
-// to 8 tokens, and its warps divide K among them. Nothing is used twice, so operands go straight to registers.
+// For a few experts and not many rows, which make too few tiles to fill the chip. A block takes 16 rows of weights and
+// up to 8 tokens, and its warps divide K among them. Nothing is used twice, so operands go straight to registers.
 #pragma once
 
 #include "../finish.cuh"
@@ -77,10 +77,10 @@ static __global__ void __launch_bounds__(block_threads, resident_blocks)
     }
 }
 
-// A multiprocessor can draw about twice its share of memory's bandwidth, so tiles do well from half the chip on.
+// A multiprocessor can draw about twice its share of memory's bandwidth, so tiles do well from half the chip on. Here
+// an expert's weights are read again for each 8 of its rows, and so each 8 count as tiles of their own.
 static inline bool suits(const projection &p, const chip &chip) {
-    const int64_t busy_experts = moe_min(p.experts, p.expected_rows);
-    return rows_per_expert(p) <= job_rows && 2 * busy_experts * column_tiles(p) <= chip.multiprocessors &&
+    return 2 * expected_parts(p, job_rows) * column_tiles(p) <= chip.multiprocessors &&
            p.out_encoding == out_encoding::plain && !p.batch_invariant;
 }
 
