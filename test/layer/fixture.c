@@ -252,12 +252,22 @@ static bool meets_fp8_tokens(const moe_layer_params *p, const moe_expert_weights
            (p->gating.tokens > 8 || p->batch_invariant) && !blocks_mix_gate_and_up;
 }
 
+/* As docs/experts.md has it. */
+static bool splits_shared_k(const moe_layer_params *p, number_type type) {
+    int multiprocessors = 0;
+    expect_cuda(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, 0));
+    const int64_t tiles = moe_ceil_div(p->gating.tokens, 8) *
+                          moe_ceil_div(p->shared.intermediate, p->activation.gate == MOE_GATE_NONE ? 256 : 128);
+    return type == BF16 && !p->batch_invariant && 2 * tiles <= multiprocessors;
+}
+
 layer_reference reference_of(const layer_fixture *layer) {
     moe_layer_params p = layer->host;
     const size_t bytes = sizeof(double) * p.gating.tokens * p.hidden;
     const bool fp8_tokens = meets_fp8_tokens(&p, &p.up, p.intermediate);
     const layer_arithmetic arithmetic = {layer_type(&layer->is), fp8_tokens,
-                                         fp8_tokens && meets_fp8_tokens(&p, &p.shared.up, p.shared.intermediate)};
+                                         fp8_tokens && !splits_shared_k(&p, layer_type(&layer->is)) &&
+                                             meets_fp8_tokens(&p, &p.shared.up, p.shared.intermediate)};
     p.gating = routing_of(p, arithmetic.type);
     const layer_reference want = {p.gating.ids, p.gating.weights, host_zeros(bytes), host_zeros(bytes)};
     reference_layer(&p, arithmetic, want.values, want.bounds);

@@ -107,6 +107,12 @@ static moe_status run_experts(call &c, const expert_set &set) {
     }
 }
 
+// A lone expert makes few tiles. The kernel for that cannot write scales, so it needs bf16 and unquantised tokens.
+template <typename T>
+static bool suits_split_k(const call &c, const expert_set &set) {
+    return !needs_scales<T> && split_k::suits(up_projection(up_params(c, set)), c.chip);
+}
+
 // Whether these weights meet quantised tokens in this call. Down has no gate, so any scaling of its allows them.
 template <typename T, typename Weight>
 static moe_status choose_fp8_tokens(const call &c, expert_set &set) {

@@ -117,7 +117,8 @@ static moe_status run_general_path(call &c, routing routing, moe_launch launch, 
     const moe_plan_params plan = plan_params(c, routing);
     expert_set routed = routed_experts(c, plan, routing), shared = shared_expert(c);
     MOE_TRY((choose_fp8_tokens<T, Weight>(c, routed)));
-    if (routed.fp8_tokens && runs_shared_expert(p)) MOE_TRY((choose_fp8_tokens<T, SharedWeight>(c, shared)));
+    if (routed.fp8_tokens && runs_shared_expert(p) && !suits_split_k<T>(c, shared))
+        MOE_TRY((choose_fp8_tokens<T, SharedWeight>(c, shared)));
     const moe_quant_params quant = quant_params(c);
     const moe_gather_params gather = gather_params<T>(c, plan, routed, shared);
     MOE_TRY(moe_plan_check(&plan, sizeof(Id)));
