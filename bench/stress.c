@@ -14,7 +14,7 @@ static void queue_chain(const bench_case *c, cudaStream_t stream) {
     bench_case smaller = *c;
     smaller.tokens = random_between(1, c->tokens);
     queue_case(&smaller, stream);
-    smaller.tokens = random_between(1, (int)moe_min(c->tokens, MOE_LAYER_DECODE_TOKENS));
+    smaller.tokens = random_between(1, (int)moe_min(c->tokens, MOE_DECODE_TOKENS));
     queue_case(&smaller, stream);
     queue_case(c, stream);
 }

@@ -5,8 +5,9 @@
 #pragma once
 
 #include "detail/decode/launch.cuh"
-#include "detail/experts/formats.cuh"
 #include "detail/layer/routing.cuh"
+#include "dispatch.cuh"
+#include "experts.cuh"
 
 namespace moe_detail::layer {
 

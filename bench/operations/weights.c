@@ -78,7 +78,7 @@ static void load_token(const bench_case *c, int64_t token, float *values) {
     quantised_row row = {download_row("x", token), NULL};
     if (find_buffer("x_scales"))
         row.scales = download_row("x_scales", token);
-    else if (is_fp8(c) && c->tokens > MOE_LAYER_DECODE_TOKENS)
+    else if (is_fp8(c) && c->tokens > MOE_DECODE_TOKENS)
         row = expected_codes(c, token);
     for (int i = 0; i < c->model.hidden; i++)
         values[i] = row.scales ? (float)number_load(E4M3, row.codes, i) * row.scales[i / MOE_SCALE_BLOCK]

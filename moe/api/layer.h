@@ -7,8 +7,6 @@
 #include "gather.h"
 #include "router.h"
 
-enum { MOE_LAYER_DECODE_TOKENS = 8 }; /* up to this many, a layer is one launch, and FP8 is weight-only */
-
 /* An expert of its own width, with the layer's activation. Every token visits it but those that gating skips whole. */
 typedef struct moe_shared_expert {
     int32_t intermediate;        /* 0 for no such expert */

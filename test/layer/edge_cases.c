@@ -51,7 +51,7 @@ static void expect_output(const moe_layer_params *p, double want, int live, cons
     }
 }
 
-static const int token_counts[] = {MOE_LAYER_DECODE_TOKENS, MOE_LAYER_DECODE_TOKENS + 1, 130};
+static const int token_counts[] = {MOE_DECODE_TOKENS, MOE_DECODE_TOKENS + 1, 130};
 
 static void check_exact(exact_layer c) {
     for (int i = 0; i < COUNT(token_counts); i++) {

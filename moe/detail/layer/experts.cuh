@@ -117,7 +117,7 @@ static bool suits_split_k(const call &c, const expert_set &set) {
 template <typename T, typename Weight>
 static moe_status choose_fp8_tokens(const call &c, expert_set &set) {
     if constexpr (is_same<Weight, __nv_fp8_e4m3>)
-        if (!c.p.weight_only && (c.p.gating.tokens > MOE_LAYER_DECODE_TOKENS || c.p.batch_invariant))
+        if (!c.p.weight_only && (c.p.gating.tokens > MOE_DECODE_TOKENS || c.p.batch_invariant))
             return takes_fp8_tokens<T>(*set.up, set.intermediate, c.p.activation.gate, c.chip, &set.fp8_tokens);
     return MOE_OK;
 }
