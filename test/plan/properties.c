@@ -126,7 +126,7 @@ Test(properties, a_million_slots_of_one_expert) {
 
 /* A block takes several chunks at once, and more than one round of them. */
 Test(properties, long_masks) {
-    const int shapes[][2] = {{70000, 1}, {9000, 3}, {4200, 260}};
+    const int shapes[][2] = {{70000, 1}, {9000, 3}, {4200, 260}, {12400, 130}};
     for (int i = 0; i < COUNT(shapes); i++) {
         const moe_plan_params p = {.tokens = shapes[i][0],
                                    .experts = shapes[i][1],

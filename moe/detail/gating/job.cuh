@@ -60,6 +60,8 @@ static inline bool spread_over(int lanes, job &j) {
     j.vectors = vectors_per_lane(p.experts, lanes);
     j.group_bits = ceil_log2(lanes) - ceil_log2(p.groups);
     if (j.vectors > most_vectors || p.top_k > lanes || p.given_ids) return false;
+    // The code for these is long, so only a whole warp's first vectors have it.
+    if ((j.adjusts || !j.whole_vectors) && (lanes < warp_size || j.vectors > usual_vectors)) return false;
     return !j.group_size || (p.groups <= lanes && j.group_size % vector_size == 0 &&
                              vectors_per_lane(j.group_size, 1 << j.group_bits) <= j.vectors);
 }

@@ -16,7 +16,7 @@ struct variant {
     static constexpr bool is_plain = Path == plain || Path == plain_biased;
     static constexpr int most_slots = is_plain && Vectors <= usual_vectors && Lanes == warp_size ? usual_top_k : Lanes;
     static constexpr bool has_options = Path == plain_biased || Path == by_full_keys; // there may be a bias, or groups
-    static constexpr bool takes_any_row = Path == by_full_keys;                       // not whole vectors, or adjusted
+    static constexpr bool takes_any_row = Path == by_full_keys && Lanes == warp_size; // ragged, or adjusted
     static constexpr bool tagged = sizeof(Logit) == 2 && !has_options;
 
     // Plain variants use all their vectors, so they come in several sizes. This is the next, or the same for the last.
@@ -185,7 +185,7 @@ MOE_DEVICE choice choose_by_full_keys(const job &j, key_vector (&unsorted)[Vecto
 // Member r gets slot r. `row` is read only if `live`, and `softmax` is set if j.needs_softmax.
 template <typename Variant, typename Logit>
 MOE_DEVICE choice select_in_registers(const job &j, const Logit *row, bool live, row_softmax &softmax) {
-    constexpr int lanes = Variant::lanes, vectors = Variant::vectors;
+    constexpr int lanes = Variant::lanes, vectors = Variant::vectors, few = vectors == 1 ? 1 : usual_vectors;
     const moe_gating_params &p = j.p;
     const int member = member_index(lanes);
     const bool has_slot = live && member < p.top_k, adjusts = Variant::takes_any_row && j.adjusts;
@@ -198,18 +198,19 @@ MOE_DEVICE choice select_in_registers(const job &j, const Logit *row, bool live,
     const float *own_bias = Variant::has_options ? pinned_global(p.select_bias + own.first) : nullptr;
     vector_of<Logit> logits[vectors];
     vector_of<float> bias[vectors];
-    const auto load = [&](bool whole) {
-        for_each_vector<vectors>(j, [&](int v) {
-            const int offset = v * vector_size;
-            logits[v] = load_padded(own_logits + offset, readable - offset, whole);
-            bias[v] = load_bias(own_bias + offset, biased ? readable - offset : 0, whole);
-        });
+    const auto load = [&](int v, bool whole) {
+        const int offset = v * vector_size;
+        logits[v] = load_padded(own_logits + offset, readable - offset, whole);
+        bias[v] = load_bias(own_bias + offset, biased ? readable - offset : 0, whole);
     };
-    Variant::takes_any_row && !j.whole_vectors ? load(false) : load(true);
+    if (Variant::takes_any_row && !j.whole_vectors)
+        for_each_vector<few>(j, [&](int v) { load(v, false); });
+    else
+        for_each_vector<vectors>(j, [&](int v) { load(v, true); });
 
     f32_vector values[vectors];
     if (!Variant::tagged || j.needs_softmax) for_each_vector<vectors>(j, [&](int v) { unpack(logits[v], values[v]); });
-    if (adjusts) for_each_vector<vectors>(j, [&](int v) { adjust(j, values[v], own.first + v * vector_size); });
+    if (adjusts) for_each_vector<few>(j, [&](int v) { adjust(j, values[v], own.first + v * vector_size); });
     if (j.needs_softmax)
         softmax = softmax_of_row<Logit>(
             lanes, [&](auto visit) { for_each_vector<vectors>(j, [&](int v) { visit(values[v]); }); });
