@@ -57,7 +57,7 @@ def values(w, halves=1):
         rows, half = torch.arange(out), out // halves
         by_half = rows // half * -(half // -128) + rows % half // 128
         row = {"block": by_half, "fused_block": rows // 128, "row": rows, "tensor": rows // half}[w.format[4:]]
-        scales = scales[:, row]
+        scales = torch.atleast_3d(scales)[:, row]
         return w.codes.double() * (scales[..., torch.arange(w.codes.size(2)) // 128] if "block" in w.format else scales)
     bits = 8 if w.format == "int8" else 4
     codes = unpack(w.codes, bits)

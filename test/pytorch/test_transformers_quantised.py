@@ -18,7 +18,8 @@ from transformers.quantizers.quantizer_finegrained_fp8 import FineGrainedFP8HfQu
 def compressed_tensors(format, type, num_bits, strategy, **more):
     weights = {"type": type, "num_bits": num_bits, "strategy": strategy} | more
     group = {"targets": ["re:.*experts.*"], "weights": weights, "format": format}
-    return {"config_groups": {"group_0": group}, "format": format, "quantization_status": "compressed"}
+    method = {"quant_method": "compressed-tensors", "quantization_status": "compressed"}
+    return method | {"config_groups": {"group_0": group}, "format": format}
 
 
 DENSE = ["lm_head", ".*self_attn.*"]
@@ -28,36 +29,47 @@ CHECKPOINTS = {
     "int4": ("qwen3_moe", compressed_tensors("pack-quantized", "int", 4, "group", group_size=32)),
     "int8": ("mixtral", compressed_tensors("pack-quantized", "int", 8, "group", group_size=32, symmetric=False)),
     "fp8_channel": ("mixtral", compressed_tensors("float-quantized", "float", 8, "channel")),
+    "fp8_tensor": ("qwen3_moe", compressed_tensors("float-quantized", "float", 8, "tensor")),
+    "mxfp4 by expert": ("qwen3_moe", compressed_tensors("mxfp4-pack-quantized", "float", 4, "group", group_size=32)),
     "nvfp4": ("qwen3_moe", compressed_tensors("nvfp4-pack-quantized", "float", 4, "tensor_group", group_size=16)),
 }
 
 
+def as_compressed_tensors(format, key, tensor):
+    """From the tensors of ModelOpt, whose global scale multiplies, and of DeepSeek."""
+    name, _, last = key.rpartition(".")
+    if last == "weight_scale_2":
+        return f"{name}.weight_global_scale", 1 / tensor.view(1)
+    if last == "scale":
+        return f"{name}.weight_scale", tensor.view(torch.uint8)
+    if last == "weight" and "fp4" in format and ".experts." in name:
+        return f"{key}_packed", tensor.view(torch.uint8)
+    return key, torch.atleast_1d(tensor)
+
+
 def save(format, folder):
     family, settings = CHECKPOINTS[format]
-    save_random_checkpoint(random_model(family, experts=4, hidden=128, intermediate=128).bfloat16(), format, folder)
+    model = random_model(family, experts=4, hidden=128, intermediate=128).bfloat16()
+    save_random_checkpoint(model, format.split()[0], folder)
     config = json.loads((folder / "config.json").read_text())
     config["quantization_config"] |= settings
-    if format == "nvfp4":  # from ModelOpt's names, and its global scale that multiplies
-        config["quantization_config"]["quant_method"] = "compressed-tensors"
-        tensors = load_file(folder / "model.safetensors")
-        for name in [key.removesuffix("_scale_2") for key in tensors if key.endswith("_scale_2")]:
-            tensors[f"{name}_global_scale"] = 1 / tensors.pop(f"{name}_scale_2").view(1)
-            tensors[f"{name}_packed"] = tensors.pop(name)
-        save_file(tensors, folder / "model.safetensors")
     (folder / "config.json").write_text(json.dumps(config))
+    tensors = load_file(folder / "model.safetensors").items()
+    save_file(dict(as_compressed_tensors(format, *item) for item in tensors), folder / "model.safetensors")
 
 
 def stored_values(format, tensors, name):
-    """Where Transformers cannot expand them itself: it drops zero points and global scales."""
+    """Where Transformers cannot expand them itself, as it keeps only codes, scales and shapes."""
     parts = {key.rpartition(".weight")[2]: tensor[None] for key, tensor in tensors.items() if name in key}
     if format == "int8":
         return reference.values(Quantized(format, parts["_packed"], parts["_scale"], 32, parts["_zero_point"]))[0]
-    return reference.values(Quantized(format, parts["_packed"], parts["_scale"]))[0] / parts["_global_scale"][0]
+    overall = parts.get("_global_scale", 1)
+    return (reference.values(Quantized(format.split()[0], parts["_packed"], parts["_scale"])) / overall)[0]
 
 
 def expanded(format, folder):
     """Expert 3 of layer 1, up and down."""
-    if format in ("int8", "nvfp4"):
+    if format in ("int8", "nvfp4", "mxfp4 by expert"):
         names = ["w1", "w3", "w2"] if format == "int8" else ["gate_proj", "up_proj", "down_proj"]
         tensors = {key: value for key, value in load_file(folder / "model.safetensors").items() if "layers.1." in key}
         gate, up, down = (stored_values(format, tensors, f"experts.3.{name}.") for name in names)

@@ -108,12 +108,13 @@ class Mxfp4Quantizer(Mxfp4HfQuantizer):
 def format_of(weights: Any) -> tuple[Format, int]:
     """And the group, from compressed-tensors' description of the weights."""
     kind, strategy = (weights.type, weights.num_bits), weights.strategy
+    act_order = getattr(weights, "actorder", None) in ("group", "dynamic")
     fp8: dict[str, Format] = {"tensor": "fp8_tensor", "channel": "fp8_row", "block": "fp8_block"}
     if kind == ("float", 8) and strategy in fp8 and weights.block_structure in (None, [FP8_BLOCK, FP8_BLOCK]):
         return fp8[strategy], 0
     if kind == ("float", 4) and weights.group_size in (16, 32):
         return "nvfp4" if weights.group_size == 16 else "mxfp4", 0
-    if kind in (("int", 4), ("int", 8)) and strategy in ("group", "channel") and weights.actorder != "group":
+    if kind in (("int", 4), ("int", 8)) and strategy in ("group", "channel") and not act_order:
         return "int4" if weights.num_bits == 4 else "int8", weights.group_size if strategy == "group" else 0
     raise UnsupportedModelError(f"the kernels have no format for experts quantised as {weights}")
 
