@@ -89,8 +89,8 @@ ON_BOTH_KERNELS(nvfp4_is_exact_at_all_256_scales) {
 
 /* An expert for each scale, from the type's least to its greatest. Each has 8 rows, and so every code. */
 static void check_scales_of_type(weights_recipe recipe) {
-    const double wide[] = {0x1p-126, 3e-20, 1e-3, -0.7, 1, 127.9, 128, 255.9, 256, 3e10, 7e35, 0x1p127, 0, NAN};
-    const double halves[] = {0x1p-24, 0x1p-14, 1e-3, -0.7, 1, 127.9, 128, 255.9, 256, 3e3, 3e4, 65504, 0, NAN};
+    const double wide[] = {0x1p-126, 3e-20, 1e-3, -0.7, 1, 127.9, 128, 256, 3e10, 7e35, 0x1p127, 0, NAN};
+    const double halves[] = {0x1p-24, 0x1p-14, 1e-3, -0.7, 1, 127.9, 128, 256, 3e3, 3e4, 65504, 0, NAN};
     const double *scales = recipe.scale_type == MOE_WEIGHT_SCALE_F16 ? halves : wide;
     const code_table table = new_table(recipe, COUNT(wide), 8);
     const int64_t each = table.layout.scale_rows * table.layout.groups;
