@@ -16,8 +16,9 @@ case_each_stage_header_alone() {
         "${check_only[@]}" -std=c++20 -Xcompiler -fPIC "$header.cu"
     done
     c++ -shared ./*.o -o libguest.so
-    # The toolkit's launch code brings dim3's constructor and std::forward.
-    nm --dynamic --defined-only --demangle libguest.so | cut -d' ' -f3- | grep -v 'dim3::dim3(\|std::forward<' | sort >exported
+    # The toolkit's launch code brings dim3's constructor and std::forward, and CUB's headers some constants.
+    nm --dynamic --defined-only --demangle libguest.so | cut -d' ' -f3- |
+        grep -vE 'dim3::dim3\(|std::forward<|^(cuda::|thrust::)[^(]*$' | sort >exported
     sed -n 's/^MOE_DEFINE(\(\w*\),.*/\1/p' "$launchers" | sort | diff - exported
 }
 

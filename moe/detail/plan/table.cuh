@@ -4,7 +4,9 @@
 #include "histogram.cuh"
 #include "outputs.cuh"
 
+#ifdef __cpp_if_constexpr // or else device.cuh has said what is wrong, and CUB would say it three times more
 #include <cub/block/block_scan.cuh>
+#endif
 
 namespace moe_detail::plan {
 
