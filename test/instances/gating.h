@@ -7,8 +7,9 @@
 #define GATING_EACH_TYPE(X)                                                                                            \
     X(F32, F32, 32)                                                                                                    \
     X(F32, F16, 64)                                                                                                    \
-    X(F32, BF16, 32) X(F16, F32, 32) X(F16, F16, 32) X(F16, BF16, 64) X(BF16, F32, 32) X(BF16, F32, 64)                \
-        X(BF16, F16, 32) X(BF16, BF16, 32)
+    X(F32, BF16, 32)                                                                                                   \
+    X(F16, F32, 32)                                                                                                    \
+    X(F16, F16, 32) X(F16, BF16, 64) X(BF16, F32, 32) X(BF16, F32, 64) X(BF16, F16, 32) X(BF16, BF16, 32)
 #define GATING_EACH_LOGIT(X) X(F32) X(F16) X(BF16)
 
 #define GATING_TYPE_F32 float

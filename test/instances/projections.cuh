@@ -13,5 +13,7 @@ moe_status linked_takes_fp8_tokens(const moe_expert_weights &weights, int32_t co
 #define EACH_LINKED_TYPE(X) X(__nv_bfloat16) X(__half)
 #define EACH_LINKED_PROJECTION(X)                                                                                      \
     X(__nv_bfloat16, __nv_bfloat16)                                                                                    \
-    X(__half, __half) X(__nv_bfloat16, __nv_fp8_e4m3) X(__half, __nv_fp8_e4m3) X(__nv_bfloat16, moe_mxfp4)             \
-        X(__nv_bfloat16, moe_nvfp4) X(__half, moe_int4) X(__nv_bfloat16, moe_int8)
+    X(__half, __half)                                                                                                  \
+    X(__nv_bfloat16, __nv_fp8_e4m3)                                                                                    \
+    X(__half, __nv_fp8_e4m3)                                                                                           \
+    X(__nv_bfloat16, moe_mxfp4) X(__nv_bfloat16, moe_nvfp4) X(__half, moe_int4) X(__nv_bfloat16, moe_int8)
