@@ -30,11 +30,18 @@ def learns(experts: Experts) -> bool:
     return needs_grad(experts.up, experts.down, experts.up_bias, experts.down_bias)
 
 
-def with_16_bit_weights(compute: Callable[[Experts], Tensor], experts: Experts, dtype: torch.dtype) -> Tensor:
-    """Only 16-bit kernels have a backward pass. Others' weights are expanded for each pass, and not kept between."""
+def with_16_bit_weights(
+    compute: Callable[[Experts], Tensor], experts: Experts, x: Tensor, *others: Tensor | None
+) -> Tensor:
+    """Only 16-bit kernels have a backward pass. Others' weights are expanded for each pass, and not kept between.
+
+    `compute` reads x and the others. They are named, so that autograd notices if one has changed in place.
+    """
     if kind_of(experts.up) is None and kind_of(experts.down) is None:
         return compute(experts)
-    return checkpoint(lambda: compute(dequantize(experts, dtype)), use_reentrant=False)
+    return checkpoint(
+        lambda *_: compute(dequantize(experts, x.dtype)), x, *others, use_reentrant=False, preserve_rng_state=False
+    )
 
 
 def project(x: Tensor, experts: Experts, rows: Plan | Tensor, batch_invariant: bool = False) -> Tensor:
@@ -51,7 +58,7 @@ def project(x: Tensor, experts: Experts, rows: Plan | Tensor, batch_invariant: b
         return call(ops.project.default, x, *maps, *experts.arguments(), batch_invariant, trains)[0]
 
     if trains:
-        return with_16_bit_weights(compute, experts, x.dtype)
+        return with_16_bit_weights(compute, experts, x, *maps)
     with torch.no_grad():  # quantised tensors may ask for gradients, and get none
         return compute(experts)
 
@@ -101,7 +108,7 @@ def run_routed(
         settings = *experts.arguments(), *experts.placement(), *batch, capacity
         return call(ops.layer_forward.default, x, ids, weights, *settings)[0]
 
-    out = with_16_bit_weights(compute, experts, x.dtype)
+    out = with_16_bit_weights(compute, experts, x, ids, weights, batch.finished, batch.live_tokens)
     if residual is None:
         return out
     if residual.dtype != x.dtype:

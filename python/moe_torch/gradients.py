@@ -102,7 +102,7 @@ def register_backward(
 
 
 def register() -> None:
-    register_backward("gate", gate, (None, "ids"))
+    register_backward("gate", gate, (None, "ids"), lambda _: {"select_bias", "given_ids"})
     register_backward("router", router)
     register_backward("router_losses", router_losses)
     register_backward("permute", permute, unused=lambda _: {"x"}, once=False)

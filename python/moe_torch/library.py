@@ -24,7 +24,7 @@ def library_path() -> Path:
     cuda, emulated = (Path(__file__).with_name(f"libmoe_{name}.so") for name in ("cuda", "emulated"))
     if not emulated.exists():
         return cuda
-    if os.environ.get("MOE_EMULATE") or not torch.cuda.is_available():
+    if os.environ.get("MOE_EMULATE") or not torch.cuda.device_count():  # is_available() would break forked workers
         return emulated
     warnings.warn(
         "moe_torch was built for no particular card, so it is slow to start and may not run at full speed. "

@@ -23,10 +23,12 @@ def version_of(nvcc: Path) -> tuple[int, ...]:
 
 
 def find_nvcc() -> Path | None:
-    """The machine's own, if it is new enough, or else PyPI's."""
+    """The machine's own, if it is new enough and knows the cards present, or else PyPI's."""
     candidates = [shutil.which("nvcc"), Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "bin/nvcc")]
     candidates += [Path(folder, "nvidia/cu13/bin/nvcc") for folder in sys.path]
-    return next((Path(nvcc) for nvcc in candidates if nvcc and version_of(Path(nvcc)) >= OLDEST_CUDA), None)
+    new_enough = (Path(nvcc) for nvcc in candidates if nvcc and version_of(Path(nvcc)) >= OLDEST_CUDA)
+    cards = {f"sm_{card}" for card in cards_present()}
+    return next((nvcc for nvcc in new_enough if cards <= set(output_of(nvcc, "--list-gpu-code").split())), None)
 
 
 def toolkit_file(nvcc: Path, name: str) -> Path:
@@ -44,7 +46,7 @@ def cards_present() -> list[str]:
 
 
 def main() -> None:
-    nvcc = find_nvcc() or sys.exit("no nvcc of CUDA 12.4 or newer was found: put one on PATH, or set CUDA_HOME")
+    nvcc = find_nvcc() or sys.exit("no nvcc of CUDA 12.4 or newer knows these cards: put one on PATH, or set CUDA_HOME")
     print(nvcc)
     print(*version_of(nvcc), sep=".")
     print(toolkit_file(nvcc, "cuda_runtime_api.h").parent)

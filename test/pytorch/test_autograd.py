@@ -65,6 +65,14 @@ def test_gating_shapes_with_a_bias(shape):
     check_gating(strided(*shape, 24, dtype=torch.float32), Routing(3, "sigmoid", select_bias=torch.randn(24).half()))
 
 
+def test_the_bias_may_be_updated_before_the_backward_pass():
+    logits, bias = torch.randn(5, 8, requires_grad=True), torch.randn(8)
+    _, weights = moe_torch.gate(logits, Routing(2, "sigmoid", select_bias=bias))
+    (before,) = torch.autograd.grad(weights.sum(), logits, retain_graph=True)
+    bias.add_(1)
+    assert before.any() and torch.equal(torch.autograd.grad(weights.sum(), logits)[0], before)
+
+
 def routed(shape, experts=6, top_k=3):
     """A plan with repeated and skipped ids, each live slot's place in `ids.flatten()` by row, and the live slots."""
     ids = torch.randint(-1, experts + 1, (*shape, top_k), dtype=torch.int32)

@@ -67,6 +67,14 @@ def test_gradients_pass_through_quantised_experts_without_keeping_them_expanded(
     assert 3 not in kept
 
 
+def test_tokens_changed_in_place_are_not_differentiated_silently():
+    experts = moe_torch.quantize(random_experts(3), "mxfp4")
+    x = torch.randn(9, 64).bfloat16().requires_grad_() * 1
+    x += moe_torch.layer(x, torch.randn(9, 3), ROUTING, experts)
+    with pytest.raises(RuntimeError, match="inplace"):
+        x.sum().backward()
+
+
 @pytest.mark.parametrize("format", [None, "fp8_block", "int4"])
 def test_tensor_parallel_ranks_add_up(format):
     experts = random_experts(3, intermediate=96)

@@ -121,6 +121,8 @@ def fuse_blocks(model: nn.Module) -> int:
     if not blocks:
         raise UnsupportedModelError(f"{type(model).__name__} has no MoE block that can be fused")
     for block in blocks:
-        if not isinstance(block.forward, FusedForward):
+        if isinstance(block.forward, FusedForward):
+            block.forward.take_views()
+        else:
             block.forward = FusedForward(block)
     return len(blocks)
