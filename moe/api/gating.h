@@ -115,7 +115,8 @@ typedef struct moe_softmax_params {
     X(MOE_GATING_BAD_SHARED_WEIGHT, 114, "shared_weight must be finite, and 0 without shared_experts")                 \
     X(MOE_GATING_BAD_SOFT_CAP, 115, "soft_cap must be from 1e-30 to 1e30, or 0")                                       \
     X(MOE_GATING_BAD_REPLICA_MAPS, 116, "replica_maps must be from 0 to 65536, and 0 without an expert_map")           \
-    X(MOE_GATING_NO_LOCAL_EXPERTS, 117, "local_experts must be set when shared_experts follow an expert_map")          \
+    X(MOE_GATING_NO_LOCAL_EXPERTS, 117,                                                                                \
+      "local_experts must be set with an expert_map, for shared_experts or gradients")                                 \
     X(MOE_GATING_BAD_PLACEMENT, 118, "placement must name every expert, and hold first_place + local_experts")         \
     X(MOE_GATING_INVARIANT_REPLICAS, 119, "replica_maps go by a token's position, so batch_invariant cannot hold")     \
     X(MOE_GATING_BAD_LOGITS, 120, "logits is null or misaligned")                                                      \

@@ -59,6 +59,7 @@ typedef moe_layer_backward_params moe_routed_layer_backward_params;
     X(MOE_TRAINING_BAD_LOGIT_GRADS, 1161, "logit_grads is misaligned, overlaps another buffer, or has no logits")      \
     X(MOE_TRAINING_BAD_LOGIT_GRADS_STRIDE, 1162, "logit_grads_stride must hold a row")                                 \
     X(MOE_TRAINING_BAD_WEIGHT_GRADS, 1163, "weight_grads is misaligned, or overlaps another buffer")                   \
+    X(MOE_TRAINING_IN_PLACE, 1164, "forward.layer.out overwrote in, which these gradients need")                       \
     MOE_EXPERT_GRADS_REFUSALS(X, MOE_TRAINING_BAD_UP, 1170, "up")                                                      \
     MOE_EXPERT_GRADS_REFUSALS(X, MOE_TRAINING_BAD_DOWN, 1174, "down")
 enum { MOE_TRAINING_REFUSALS(MOE_REFUSAL_CODE) };

@@ -123,6 +123,8 @@ Test(refusals, layer_backward) {
     const moe_launch launch = begin_capture(0);
     refuses(layer_backward_bf16, "saved", p.forward.saved = NULL);
     refuses(layer_backward_bf16, "logits", p.forward.layer.gating.logits = NULL);
+    refuses(layer_backward_bf16, "local_experts", p.forward.layer.gating.expert_map = p.forward.saved);
+    refuses(layer_backward_bf16, "overwrote in", p.forward.layer.out = (void *)p.forward.layer.in);
     refuses(layer_backward_bf16, "out_grad", p.out_grad = NULL);
     refuses(layer_backward_bf16, "out_grad_stride", p.out_grad_stride = 68);
     refuses(layer_backward_bf16, "in_grad", p.in_grad = (void *)p.forward.layer.in);

@@ -44,6 +44,8 @@ static inline moe_status moe_layer_forward_check(const moe_layer_forward_params 
 static inline moe_status moe_layer_grads_check(const moe_layer_backward_params *p) {
     const moe_layer_params *layer = &p->forward.layer;
     const int32_t experts = moe_gating_id_count(&layer->gating), projected = moe_training_projected(layer);
+    /* Empty experts get zeros, so it matters here how many the buffers hold. */
+    if (layer->gating.expert_map && !layer->gating.local_experts) return MOE_GATING_NO_LOCAL_EXPERTS;
     MOE_TRY(moe_expert_grads_check(&p->up, experts, projected, layer->hidden, MOE_TRAINING_BAD_UP_DATA));
     MOE_TRY(moe_expert_grads_check(&p->down, experts, layer->hidden, layer->intermediate, MOE_TRAINING_BAD_DOWN_DATA));
     if (p->up.data && (p->up.data == layer->up.data || p->up.data == layer->down.data)) return MOE_TRAINING_BAD_UP_DATA;
@@ -122,6 +124,8 @@ static inline moe_status moe_layer_backward_check(const moe_layer_backward_param
     if (!p->forward.saved) return MOE_TRAINING_BAD_SAVED;
     MOE_TRY(moe_layer_weights_check(layer));
     if (!layer->in || !moe_is_aligned(layer->in, 16)) return MOE_EXPERTS_BAD_IN;
+    if (layer->out == layer->in && (p->up.data || (layer->weight_input && (p->logit_grads || p->weight_grads))))
+        return MOE_TRAINING_IN_PLACE;
     if (!moe_rows_are_vectors(layer->gating.tokens, layer->in_stride, layer->hidden, 16) ||
         layer->in_stride > INT32_MAX)
         return MOE_EXPERTS_BAD_IN_STRIDE;
