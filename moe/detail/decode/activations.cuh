@@ -9,7 +9,9 @@
 #include "scales.cuh"
 #include "tables.cuh"
 
+#ifdef __cpp_if_constexpr // or else device.cuh has said what is wrong, and the toolkit would say it again
 #include <cooperative_groups.h>
+#endif
 
 namespace moe_detail::decode {
 

@@ -3,8 +3,10 @@
 
 #include "kernel.cuh"
 
+#ifdef __cpp_if_constexpr // or else device.cuh has said what is wrong, and the toolkit would say it again
 #include <cub/block/block_scan.cuh>
 #include <cub/thread/thread_search.cuh>
+#endif
 
 namespace moe_detail {
 

@@ -4,7 +4,7 @@
 #include "histogram.cuh"
 #include "outputs.cuh"
 
-#ifdef __cpp_if_constexpr // or else device.cuh has said what is wrong, and CUB would say it three times more
+#ifdef __cpp_if_constexpr // or else device.cuh has said what is wrong, and the toolkit would say it again
 #include <cub/block/block_scan.cuh>
 #endif
 
