@@ -15,7 +15,7 @@ MOE_DEVICE void project_tiles(const projection &p, const tiling &tiling) {
 #pragma unroll 1
     for (unsigned turn = 0; warp_uniform(loads.tile(turn).rows) > 0; turn++) {
         warp_accum accum = {};
-        mainloop(loads, offsets, loads.tile(turn), accum);
+        mainloop(loads, offsets, uniform_tile(loads.tile(turn)), accum);
         // A chip with 99 KB has no other room than the stage that was multiplied last.
         __syncthreads();
         staging_buffer staging = {loads.filling};

@@ -137,14 +137,15 @@ MOE_DEVICE void mainloop_fp8(pipeline<Types> &loads, lane_offsets offsets, word_
         const float2 halves = half_scales<Types>(loads.p.weights, loads.tiling, places, step, stage);
 #pragma unroll
         for (int half = 0; half < 2; half++) {
+            // The copies go where no fragments are held. Chips that widen E4M3 for the MMA have no registers elsewhere.
+            loads.copy_part(half);
+            if (half == 1) loads.copy_part(2);
             uint32_t weights[line_mmas][2][4];
 #pragma unroll
             for (int i = 0; i < 2 * line_mmas; i++)
                 load_weights(weights[i / 2][i % 2], stage + offsets.weights, 2 * half + i % 2, i / 2);
 #pragma unroll
             for (int pair = 0; pair < square_groups / 2; pair++) {
-                const int part = (half * square_groups / 2 + pair) / 2;
-                if (pair % 2 && part < stage_parts) loads.copy_part(part);
                 const float scale = half ? halves.y : halves.x;
                 if (2 * pair + 1 < groups)
                     multiply_scale_block<Types, 2>(stage, offsets, 2 * pair, weights, scale, accum[half]);
