@@ -83,8 +83,12 @@ MOE_DEVICE void prepare_up(const job &j, int live_tokens) {
     stage_tokens<T, Weight>(j, j.matrices[matrix_index(up, routed)], live_tokens);
     if constexpr (!is_same<Weight, SharedWeight>)
         if (counts().shared) stage_tokens<T, SharedWeight>(j, j.matrices[matrix_index(up, shared)], live_tokens);
-    for_each_column(
-        [&](int i, int token) { entries()[i].rows[token] = slot_in(j, entries()[i], token) < 0 ? 0 : token; });
+    // Two neighbouring columns are loaded together. One without a slot reads the other's row, so as not to share its
+    // banks.
+    for_each_column([&](int i, int token) {
+        entry &e = entries()[i];
+        e.rows[token] = slot_in(j, e, token) >= 0 ? token : slot_in(j, e, token ^ 1) >= 0 ? token ^ 1 : 0;
+    });
     prefetch_extras<T>(j);
     if (j.shared_gate) compute_shared_gates<T>(j, live_tokens);
     if (j.tokens_in_smem)
