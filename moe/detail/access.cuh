@@ -70,21 +70,17 @@ MOE_DEVICE bool is_whole_vector(const T *first, int remaining) {
 }
 
 // Loads min(remaining, N) neighbours, which may be none, and leaves zeros after them. Whole promises an aligned vector
-// that lies wholly inside or outside the row: see holds_whole_vectors. Any other is shifted in an element at a time,
-// since registers cannot be indexed.
+// that lies wholly inside or outside the row: see holds_whole_vectors. Any other comes an element at a time, in
+// loads that travel together.
 template <bool Whole, int N, typename T>
 MOE_DEVICE packed<T, N> load_vector(const T *source, int remaining = N) {
     if (Whole ? remaining > 0 : is_whole_vector<N>(source, remaining)) return load_access<N>(source);
     packed<T, N> vector = {};
     if constexpr (!Whole) {
-        constexpr int words = sizeof vector / 4, bits = 8 * sizeof(T);
-#pragma unroll 1
-        for (int i = min(remaining, N); i > 0; i--) {
 #pragma unroll
-            for (int w = words - 1; w > 0; w--)
-                vector.words[w] = __funnelshift_lc(vector.words[w - 1], vector.words[w], bits);
-            vector.words[0] = __funnelshift_lc(0, vector.words[0], bits) | load_access<N>(source + i - 1, 1).words[0];
-        }
+        for (int i = 0; i < N; i++)
+            if (i < remaining)
+                vector.words[i / vector.per_word] |= load_access<N>(source + i, 1).words[0] << i * 8 * sizeof(T) % 32;
     }
     return vector;
 }
