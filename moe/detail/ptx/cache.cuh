@@ -5,16 +5,6 @@
 
 namespace moe_detail {
 
-// For data that is read once: it leaves L1 to data that is read again.
-MOE_DEVICE uint4 load_once(const void *source) {
-    uint4 value;
-    asm volatile("ld.global.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(value.x), "=r"(value.y), "=r"(value.z), "=r"(value.w)
-                 : "l"(source)
-                 : "memory");
-    return value;
-}
-
 // For data that this kernel does not read again: it is the first to leave L2.
 MOE_DEVICE void store_streaming(uint4 *destination, uint4 value) {
     asm volatile("st.global.cs.v4.u32 [%0], {%1, %2, %3, %4};"
