@@ -34,8 +34,8 @@ typedef struct moe_up_params {
     int64_t pre_activation_stride;
 
     bool batch_invariant; /* a row's bits depend on no other row, nor on `rows`, at some cost in speed */
-    /* Optional: a word that holds 0, and is left so. With it, blocks claim tiles as they fall free, which is up to
-     * twice as fast and changes no bit. Calls that may run at the same time need a word each. */
+    /* Optional: a word that holds 0, and is left so. With it, blocks claim tiles as they fall free, and so go on
+     * sharing weights in L2. It changes no bit. Calls that may run at the same time need a word each. */
     uint32_t *tile_counter;
 } moe_up_params;
 
